@@ -1,0 +1,58 @@
+"""What the benchmarks share: the data, the paper's network in plain PyTorch, and timing."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SHARED = Path(os.environ.get("FCDD_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+DATA = SHARED / "data"
+WORK = Path(os.environ.get("FCDD_WORK", Path(tempfile.gettempdir()) / "fcdd-benchmarks"))
+COMMAND = Path(sys.executable).with_name("napari-fcdd")
+
+
+def fabric():
+    """The folder of 2590×1942 frames, stacked from the strips on first use."""
+    if not (WORK / "fabric").exists():
+        subprocess.run(
+            [sys.executable, SHARED / "tools/make_frames.py", WORK / "fabric"], check=True
+        )
+    return WORK / "fabric"
+
+
+def measured(*command):
+    """Run a command; return its output, its seconds and its peak memory in GB."""
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+    output = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {' '.join(map(str, command))}")
+    return output, time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
+
+
+def seconds(job, repeats=1):
+    """The median time of `job`."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def plain_paper_network():
+    """VGG19 to relu4_4, frozen, and the paper's head. Speed does not depend on the weights."""
+    import torchvision
+    from torch import nn
+
+    encoder = torchvision.models.vgg19().features[:27].requires_grad_(False)
+    head = nn.Sequential(
+        *(nn.Conv2d(512, 512, 3, padding=1), nn.BatchNorm2d(512), nn.ReLU()),
+        *(nn.Conv2d(512, 512, 3, padding=1), nn.BatchNorm2d(512), nn.ReLU()),
+        nn.Conv2d(512, 1, 1),
+    )
+    return nn.Sequential(encoder, head)

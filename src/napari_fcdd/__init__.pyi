@@ -1,0 +1,14 @@
+from .errors import FcddError as FcddError
+from .errors import InputError as InputError
+from .errors import UsageError as UsageError
+from .inspection.model import Model as Model
+from .inspection.model import load as load
+from .data.regions import Region as Region
+from .data.result import Result as Result
+from .training.workflow import train as train
+from .evaluation.report import write_report as write_report
+from .evaluation.summary import Evaluation as Evaluation
+from .inspection.batch import predict_files as predict_files
+from .inspection.importing import import_model as import_model
+from .inspection.testing import evaluate as evaluate
+from .training.cross_validation import cross_validate as cross_validate

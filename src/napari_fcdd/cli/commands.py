@@ -1,0 +1,179 @@
+"""The subcommands: thin doors to the functions of `napari_fcdd`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import napari_fcdd as nf
+from napari_fcdd.cli.console import print_table, progress_bar, warn
+from napari_fcdd.cli.options import (
+    Data,
+    Good,
+    Json,
+    Masks,
+    ModelFile,
+    Output,
+    Report,
+    Targets,
+    with_recipe,
+)
+from napari_fcdd.data.files import check_writable
+from napari_fcdd.recipe import NORMALISATIONS, RULE_HELP, Rule
+
+app = typer.Typer(
+    help="Find minute defects at full resolution, and see why.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+def demo() -> None:
+    """Open napari, train on a synthetic sample and show its heat map."""
+    from napari_fcdd.gui.plugin import run_demo
+
+    run_demo()
+
+
+@app.command()
+@with_recipe
+def train(
+    data: Data,
+    output: Output,
+    masks: Masks = None,
+    targets: Targets = None,
+    good: Good = None,
+    **settings: Any,
+) -> None:
+    """Train a model and save it as one file."""
+    check_writable(output)
+    with progress_bar() as bar:
+        model = nf.train(data, masks=masks, targets=targets, good=good, progress=bar, **settings)
+    if model.header.stopped:
+        warn("Stopped by hand; keeping the best epoch so far.")
+        if output.exists():  # an interrupted run never replaces a finished one
+            output = output.with_stem(f"{output.stem}-stopped")
+    model.save(output)
+    for note in model.header.notes:
+        warn(note)
+    header = model.header
+    print(
+        f"Saved {output}: {header.title}, {len(header.fingerprints)} images, {header.training_seconds:.0f} s."
+    )
+
+
+@app.command()
+def predict(
+    model: ModelFile,
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Images, or folders of them.")],
+    output: Output,
+    maps: Annotated[bool, Option("--maps", help="Also write each heat map as a TIFF.")] = False,
+) -> None:
+    """Inspect images, and write results.csv into the output folder."""
+    with progress_bar() as bar:
+        verdicts = nf.predict_files(
+            nf.load(model), inputs, output, maps=maps, progress=bar, on_error=warn
+        )
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+    print(f"{counts}. See {output / 'results.csv'}.")
+    raise typer.Exit(1 if verdicts["error"] else 0)
+
+
+@app.command()
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    masks: Masks = None,
+    targets: Targets = None,
+    good: Good = None,
+    as_json: Json = False,
+    report: Report = None,
+) -> None:
+    """Measure a model on labelled images that it did not train on."""
+    check_writable(report)
+    with progress_bar() as bar:
+        evaluation = nf.evaluate(
+            nf.load(model), data, masks=masks, targets=targets, good=good, progress=bar
+        )
+    _present(evaluation, as_json, report)
+
+
+@app.command()
+@with_recipe
+def crossval(
+    data: Data,
+    folds: Annotated[int, Option(min=2, help="How many models to train.")] = 5,
+    group: Annotated[
+        str | None,
+        Option(help="Keep images together: 'folder', or a regular expression on their names."),
+    ] = None,
+    masks: Masks = None,
+    targets: Targets = None,
+    good: Good = None,
+    as_json: Json = False,
+    report: Report = None,
+    **settings: Any,
+) -> None:
+    """Measure a recipe by cross-validation, where there are too few images for a test set."""
+    check_writable(report)
+    settings |= {"masks": masks, "targets": targets, "good": good}
+    with progress_bar() as bar:
+        evaluation = nf.cross_validate(data, folds=folds, group=group, progress=bar, **settings)
+    _present(evaluation, as_json, report)
+
+
+@app.command()
+def threshold(
+    model: ModelFile,
+    output: Output,
+    rule: Annotated[Rule | None, Option(help=RULE_HELP)] = None,
+    rate: Annotated[float, Option(help="Percent, for false-rejects and misses.")] = 2,
+    value: Annotated[float | None, Option(help="The threshold itself, instead of a rule.")] = None,
+) -> None:
+    """Save a model with another threshold, without training again."""
+    choice = rule or value
+    if choice is None or (rule and value is not None):
+        raise nf.UsageError("Give either --rule or --value.")
+    changed = nf.load(model).with_threshold(choice, rate=rate)
+    changed.save(output)
+    print(f"Saved {output} with threshold {changed.threshold:.4g}.")
+
+
+@app.command("import")
+def import_model(
+    file: Annotated[Path, Argument(help="Weights (.safetensors, .pt, .pth) or an .onnx file.")],
+    output: Output,
+    classes: Annotated[str, Option(help="The outputs' names in order, with commas.")] = "",
+    backbone: Annotated[str | None, Option(help="The architecture of the weights.")] = None,
+    size: Annotated[int | None, Option(min=1, help="The side of the square input.")] = None,
+    normalisation: Annotated[
+        str | None, Option(help=f"What the network expects: {', '.join(NORMALISATIONS)}.")
+    ] = None,
+    good: Good = None,
+) -> None:
+    """Turn a classifier made elsewhere into a model file."""
+    names = [name.strip() for name in classes.split(",") if name.strip()]
+    model = nf.import_model(
+        file, classes=names, backbone=backbone, size=size, normalisation=normalisation, good=good
+    )
+    model.save(output)
+    print(f"Saved {output}: {model.header.title}.")
+
+
+def _present(evaluation: "nf.Evaluation", as_json: bool, report: Path | None) -> None:
+    from napari_fcdd.evaluation.report import table
+
+    for error in evaluation.errors:
+        warn(error)
+    if as_json:
+        print(json.dumps(evaluation.metrics, allow_nan=False))
+    else:
+        print(*evaluation.headline(), "", sep="\n")
+        print_table(["Figure", "Value"], table(evaluation).items())
+    if report:
+        nf.write_report(evaluation, report)
+    raise typer.Exit(1 if evaluation.errors else 0)

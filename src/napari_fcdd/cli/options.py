@@ -1,0 +1,44 @@
+"""Options that several commands share."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from napari_fcdd.recipe import Recipe
+
+Data = Annotated[Path, Argument(metavar="DATA", exists=True, help="One folder per class.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+Masks = Annotated[Path | None, Option(help="A folder of masks, named as their images.")]
+Targets = Annotated[Path | None, Option(help="A CSV of image names and values, for regression.")]
+Good = Annotated[str | None, Option(help="The good class, where the names do not tell.")]
+Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
+Report = Annotated[Path | None, Option(help="Also write a self-contained HTML page.")]
+Output = Annotated[Path, Option("--output", "-o", help="Where to write.")]
+
+
+def with_recipe(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn a command's ``**settings`` into one option for each field of the recipe."""
+    signature = inspect.signature(command)
+    *own, _ = signature.parameters.values()
+    settings = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[
+                field.annotation | None,  # type: ignore[operator]
+                Option(
+                    help=field.description,
+                    show_default=field.default is not None and str(field.default),
+                    rich_help_panel="Recipe",
+                ),
+            ],
+        )
+        for name, field in Recipe.model_fields.items()
+    ]
+    command.__signature__ = signature.replace(parameters=own + settings)  # type: ignore[attr-defined]
+    command.__annotations__ = {p.name: p.annotation for p in own + settings}
+    return command

@@ -1,0 +1,1 @@
+"""Images, folders, masks and geometry. Nothing here imports torch or Qt."""

@@ -1,0 +1,103 @@
+"""Finding files, and writing them so that a failure loses nothing."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from napari_fcdd.errors import InputError, UsageError
+
+PathLike = str | os.PathLike[str]
+
+IMAGE_SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".btf",
+    ".zarr",
+)
+# Formats that we cannot read are listed too, so that they get an error instead of being passed over.
+_OTHER_IMAGE_SUFFIXES = (".gif", ".pgm", ".ppm", ".jp2", ".heic", ".avif", ".czi", ".nd2", ".dng")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("NAPARI_FCDD_CACHE") or platformdirs.user_cache_path("napari-fcdd"))
+
+
+def is_hidden(path: Path) -> bool:
+    """Whether an operating system or a file server left this here."""
+    return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir")
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES + _OTHER_IMAGE_SUFFIXES and not is_hidden(path)
+
+
+def list_folder(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not is_hidden(path))
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be opened as a folder ({error.strerror})") from error
+
+
+def find_images(folder: Path, _above: tuple[Path, ...] = ()) -> list[Path]:
+    """Every image below `folder`, at any depth, in a fixed order."""
+    real = folder.resolve()
+    if real in _above:  # a link back to a parent
+        return []
+    found = []
+    for path in list_folder(folder):
+        if is_image(path):
+            found.append(path)
+        elif path.is_dir():
+            found += find_images(path, (*_above, real))
+    return found
+
+
+def digest(path: Path) -> str:
+    """A hash of the file's bytes, or of every file in a Zarr folder."""
+    if path.is_dir():
+        parts = "".join(digest(part) for part in sorted(path.iterdir()))
+        return hashlib.sha256(parts.encode()).hexdigest()
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+def check_writable(path: Path | None) -> None:
+    """Fail before a long job rather than after it."""
+    if path is None:
+        return
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"{path}: a file cannot be written there")
+
+
+@contextmanager
+def replacing(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once it is written in full."""
+    target = Path(path)
+    scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        if durable:
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+        scratch.replace(target)
+    except OSError as error:
+        raise InputError(f"{target}: cannot be written ({error.strerror or error})") from error
+    finally:
+        if scratch.exists():
+            scratch.unlink()

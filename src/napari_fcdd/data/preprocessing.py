@@ -1,0 +1,121 @@
+"""The one path from an image to a network's input: crop, scale the intensities, resize."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from napari_fcdd.data.geometry import WHOLE, Geometry, Window
+from napari_fcdd.data.images import Image
+from napari_fcdd.data.template import Template
+from napari_fcdd.errors import InputError
+
+Levels = tuple[float, float]  # the values of black and white
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A network's input, converted to floats one window at a time."""
+
+    pixels: NDArray[Any]
+    levels: Levels
+    geometry: Geometry
+    missing: float = 0  # the share of pixels that had no value
+
+    @classmethod
+    def of(cls, floats: NDArray[np.float32]) -> "Prepared":
+        """Wrap (H, W, C) values that need no more preparing."""
+        shape = floats.shape[0], floats.shape[1]
+        return cls(floats, (0, 1), Geometry(shape, (0, 0, *shape), shape))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.geometry.size
+
+    def read(self, window: Window = WHOLE) -> NDArray[np.float32]:
+        """(h, w, C) values with black at 0 and white at 1."""
+        black, white = self.levels
+        floats = np.subtract(self.pixels[window], black, dtype=np.float32, order="C")
+        floats /= np.float32(white - black)
+        return floats
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Decided at training and stored: `levels` gives black and white for each number type."""
+
+    levels: dict[str, Levels] = field(default_factory=lambda: {"uint8": (0, 255)})
+    size: tuple[int, int] | None = None
+    template: Template | None = None
+
+    def prepare(self, image: Image) -> Prepared:
+        top, left, height, width = crop = (
+            self.template.locate(image) if self.template else (0, 0, *image.shape)
+        )
+        pixels, missing = _fill_gaps(image.pixels[top : top + height, left : left + width])
+        kind = image.pixels.dtype.name
+        levels = self.levels.get(kind) or choose_levels([(kind, *value_range(image))])[kind]
+        if self.size:
+            pixels = resize(pixels, self.size)
+        geometry = Geometry(image.shape, crop, self.size or (height, width))
+        return Prepared(pixels, levels, geometry, missing)
+
+
+def resize(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[np.float32]:
+    """Resize (H, W, C) with antialiasing."""
+    planes = (PIL.Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, 2, 0))
+    return np.dstack([plane.resize(size[::-1], PIL.Image.Resampling.BILINEAR) for plane in planes])
+
+
+def value_range(image: Image) -> Levels:
+    values = image.pixels
+    if values.dtype.kind == "f":
+        values = values[np.isfinite(values)]
+    if values.size == 0:
+        raise InputError(f"{image.name}: no pixel has a value")
+    return float(values.min()), float(values.max())
+
+
+def choose_levels(ranges: Iterable[tuple[str, float, float]]) -> dict[str, Levels]:
+    """Pick black and white from the training images' (number type, least, greatest).
+
+    White is the top of the sensor's likely range, so adding an image rarely moves it, and the
+    median keeps one image's hot pixel from darkening all the others.
+
+    Examples
+    --------
+    >>> choose_levels([("uint16", 80, 3900), ("float32", 0.1, 0.8)])
+    {'uint16': (0.0, 4095.0), 'float32': (0.0, 1.0)}
+    """
+    by_type: dict[str, list[Levels]] = {}
+    for kind, low, high in ranges:
+        by_type.setdefault(kind, []).append((low, high))
+    return {kind: _levels(kind, *np.median(spans, axis=0)) for kind, spans in by_type.items()}
+
+
+def _levels(kind: str, low: float, high: float) -> Levels:
+    if kind == "uint8":
+        return 0.0, 255.0
+    if kind == "float32" and low >= 0 and 0.1 < high <= 1:
+        return 0.0, 1.0
+    reach = max(-low, high, 1e-30)
+    if reach < 32:
+        white = 2.0 ** np.ceil(np.log2(reach))
+    else:  # sensors have 8, 10, 12, 14 or 16 bits
+        white = 2.0 ** max(8, 2 * np.ceil(np.log2(reach + 1) / 2)) - 1
+    # Noise around a subtracted black level dips a little below zero.
+    return (-float(white) if low < -reach / 4 else 0.0), float(white)
+
+
+def _fill_gaps(pixels: NDArray[Any]) -> tuple[NDArray[Any], float]:
+    """Give each NaN or infinite pixel its nearest neighbour's value."""
+    if pixels.dtype.kind != "f" or not (gaps := ~np.isfinite(pixels).all(axis=2)).any():
+        return pixels, 0.0
+    if gaps.all():
+        return np.zeros_like(pixels), 1.0
+    nearest = ndimage.distance_transform_edt(gaps, return_distances=False, return_indices=True)
+    return pixels[tuple(nearest)], float(gaps.mean())

@@ -1,0 +1,96 @@
+"""The connected areas of a map that pass the threshold, measured in source pixels."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, spatial
+
+from napari_fcdd.data.geometry import Geometry, Window
+
+_TOUCHING = np.ones((3, 3), bool)
+_OUTLINE = 0.5  # of the level: a faint defect is outlined whole, not only at its hottest pixels
+
+
+@dataclass(frozen=True)
+class Region:
+    """One defect. `box` is top, left, bottom, right, with the last two just outside it.
+
+    `area` and `length` (the longest chord) are in pixels; `area_um2` and `length_um` are known
+    where the pixel size is. `mask` marks the region inside its box.
+    """
+
+    box: tuple[int, int, int, int]
+    area: int
+    length: float
+    peak: float
+    area_um2: float | None
+    length_um: float | None
+    mask: NDArray[np.bool_] = field(repr=False, compare=False)
+
+
+def find_regions(
+    cells: NDArray[np.float32],
+    geometry: Geometry,
+    level: float,
+    pixel_size: tuple[float, float] | None = None,
+) -> list[Region]:
+    """Outline everything around a cell above `level`, hottest first.
+
+    Only the surroundings of such cells are upsampled, so the cost does not grow with the image.
+    """
+    reach = 1 + int(3 * geometry.grid.spread / geometry.grid.stride)
+    warm = ndimage.maximum_filter(cells > _OUTLINE * level, 2 * reach + 1)
+    groups, _ = ndimage.label(warm, _TOUCHING)
+    extents = ndimage.find_objects(groups)
+    regions = []
+    for group in np.unique(groups[cells > level]):
+        extent = extents[group - 1]
+        window = _source_window(extent, cells.shape, geometry)
+        own = np.where(groups == group, cells, 0)
+        heat = geometry.render(own, window)
+        # Upsampling can blunt a peak, which must not make its region vanish.
+        hot = min(level, float(heat.max()) * 0.999)
+        labels, _ = ndimage.label(heat > _OUTLINE * hot, _TOUCHING)
+        boxes = ndimage.find_objects(labels)
+        for label in np.unique(labels[heat > hot]):
+            box = boxes[label - 1]
+            corner = box[0].start + window[0].start, box[1].start + window[1].start
+            regions.append(_measure(labels[box] == label, heat[box], corner, pixel_size))
+    return sorted(regions, key=lambda region: -region.peak)
+
+
+def _source_window(extent: Window, shape: tuple[int, ...], geometry: Geometry) -> Window:
+    first = geometry.centre(extent[0].start, extent[1].start)
+    last = geometry.centre(extent[0].stop - 1, extent[1].stop - 1)
+    rows, columns = (
+        slice(
+            max(0, int(first[axis])) if extent[axis].start else 0,
+            int(last[axis]) + 2 if extent[axis].stop < shape[axis] else geometry.source[axis],
+        )
+        for axis in (0, 1)
+    )
+    return rows, columns
+
+
+def _measure(
+    mask: NDArray[np.bool_],
+    heat: NDArray[np.float32],
+    corner: tuple[int, int],
+    pixel_size: tuple[float, float] | None,
+) -> Region:
+    height, width = mask.shape
+    ends = mask.argmax(axis=1), width - mask[:, ::-1].argmax(axis=1)
+    corners = np.array([(np.arange(height) + edge, end) for edge in (0, 1) for end in ends])
+    corners = corners.transpose(0, 2, 1).reshape(-1, 2)
+    hull = corners[spatial.ConvexHull(corners).vertices]
+    area = int(mask.sum())
+    return Region(
+        box=(*corner, corner[0] + height, corner[1] + width),
+        area=area,
+        length=float(spatial.distance.pdist(hull).max()),
+        peak=float(heat[mask].max()),
+        area_um2=area * pixel_size[0] * pixel_size[1] if pixel_size else None,
+        length_um=float(spatial.distance.pdist(hull * pixel_size).max()) if pixel_size else None,
+        mask=mask,
+    )

@@ -1,0 +1,1 @@
+"""Thresholds, metrics, figures and the report. Nothing here imports torch or Qt."""

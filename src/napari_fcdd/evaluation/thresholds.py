@@ -1,0 +1,99 @@
+"""Rules that place the threshold among good and defective scores. Above it is defective."""
+
+import math
+from typing import get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, ndtri
+
+from napari_fcdd.errors import UsageError
+from napari_fcdd.header import Calibration, Threshold
+from napari_fcdd.recipe import Rule
+
+Scores = NDArray[np.float64]
+
+_FEWEST_DEFECTS = 3
+
+
+def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> Threshold:
+    """Apply `rule`; `rate` is the percentage that false-rejects and misses allow.
+
+    Examples
+    --------
+    >>> choose_threshold(Calibration(good=(1, 2), defective=(4, 9)), "paper").value
+    3.0
+    """
+    good, bad = np.sort(calibration.good), np.sort(calibration.defective)
+    if rule not in get_args(Rule) or not 0 <= rate < 100:
+        raise UsageError(f"The rule is one of {', '.join(get_args(Rule))}; the rate 0 to 99.9.")
+    if rule == "balanced" and bad.size < _FEWEST_DEFECTS:
+        rule = "false-rejects"
+    if not good.size or not (bad.size or rule == "false-rejects"):
+        kind = "defective" if good.size else "good"
+        raise UsageError(f"The rule '{rule}' needs scores of {kind} images, and there are none.")
+    if rule == "false-rejects":
+        value = _score(_bound(evidence(good), rate / 100))
+        return Threshold(value=value, rule=rule, rate=rate)
+    if rule == "misses":
+        value = _score(-_bound(-evidence(bad)[::-1], rate / 100))
+        return Threshold(value=value, rule=rule, rate=rate)
+    place = {"balanced": _balanced, "paper": _paper, "f1": _best_f1, "youden": _youden}[rule]
+    return Threshold(value=place(good, bad), rule=rule)
+
+
+def evidence(scores: Scores) -> Scores:
+    """A score is −log P(good); this is the log odds of a defect, on which classes look normal."""
+    scores = np.maximum(scores, 1e-30)
+    return scores + np.log(-np.expm1(-scores))
+
+
+def _score(log_odds: float) -> float:
+    return float(np.logaddexp(0, log_odds))
+
+
+def _bound(ascending: Scores, share: float) -> float:
+    """A value that a new draw exceeds with a chance of at most `share`."""
+    count = ascending.size
+    # A new image is as likely to fall in any of the count + 1 gaps between those seen.
+    rank = math.ceil((count + 1) * (1 - share) - 1e-9)
+    if rank <= count:
+        return float(ascending[rank - 1]) + 1e-6
+    # Too few to tell: go on from the greatest, as a normal tail would.
+    further = ndtri(1 - max(share, 1e-4)) - ndtri(count / (count + 1))
+    return float(ascending[-1] + further * (ascending.std(ddof=1) if count > 2 else 1)) + 1e-6
+
+
+def _paper(good: Scores, bad: Scores) -> float:
+    if good[-1] < bad[0]:
+        return float(good[-1] + bad[0]) / 2
+    return float(good.mean() + bad.mean()) / 2
+
+
+def _balanced(good: Scores, bad: Scores) -> float:
+    """The least mean of the two error rates, with each score blurred so that margins count."""
+    good, bad = evidence(good), evidence(bad)
+    blur = max(
+        0.25 * min(good.std(), bad.std()), 0.05 * abs(np.median(bad) - np.median(good)), 1e-3
+    )
+    candidates = np.linspace(np.median(good), max(good[-1], np.median(bad)), 512)[:, None]
+    errors = expit((good - candidates) / blur).mean(1) + expit((candidates - bad) / blur).mean(1)
+    return _score(candidates[errors.argmin(), 0])
+
+
+def _cuts(good: Scores, bad: Scores) -> tuple[Scores, Scores, Scores]:
+    """Every distinct way to cut, with its counts of false rejects and of defects caught."""
+    values = np.unique(np.concatenate([[0], good, bad]))
+    cuts = (values + np.append(values[1:], values[-1])) / 2
+    rejected, caught = (s.size - np.searchsorted(s, cuts, side="right") for s in (good, bad))
+    return cuts, rejected.astype(float), caught.astype(float)
+
+
+def _best_f1(good: Scores, bad: Scores) -> float:
+    cuts, rejected, caught = _cuts(good, bad)
+    return float(cuts[np.argmax(2 * caught / (caught + rejected + bad.size))])
+
+
+def _youden(good: Scores, bad: Scores) -> float:
+    cuts, rejected, caught = _cuts(good, bad)
+    return float(cuts[np.argmax(caught / bad.size - rejected / good.size)])

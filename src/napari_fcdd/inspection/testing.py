@@ -1,0 +1,92 @@
+"""Running a model over labelled images, to evaluate it."""
+
+from dataclasses import replace
+
+from napari_fcdd.data.dataset import DataLike, Dataset, open_dataset
+from napari_fcdd.data.files import PathLike
+from napari_fcdd.data.images import Image
+from napari_fcdd.errors import InputError, UsageError
+from napari_fcdd.evaluation.localisation import Localisation
+from napari_fcdd.evaluation.summary import Case, Evaluation
+from napari_fcdd.header import Header
+from napari_fcdd.inspection.batch import judge, read_ahead
+from napari_fcdd.inspection.model import Model
+from napari_fcdd.progress import Listener, silent
+
+
+def evaluate(
+    model: Model,
+    data: DataLike,
+    *,
+    masks: PathLike | None = None,
+    targets: PathLike | None = None,
+    good: str | None = None,
+    progress: Listener = silent,
+) -> Evaluation:
+    """Evaluate on a folder of classes. Images that the model trained on are left out, and counted."""
+    tally = Tally()
+    tally.add(model, open_test_set(model.header, data, masks, targets, good), progress)
+    return tally.evaluation(model.header)
+
+
+def open_test_set(
+    header: Header,
+    data: DataLike,
+    masks: PathLike | None,
+    targets: PathLike | None,
+    good: str | None,
+) -> Dataset:
+    """Open `data`, with the good class that the model knows unless another is named."""
+    if not isinstance(data, Dataset) and bool(targets) == bool(header.classes):
+        wrong = "is for regression models" if targets else "is needed for a regression model"
+        raise UsageError(f"--targets {wrong}.")
+    dataset = open_dataset(
+        data, masks=masks, targets=targets, good=good, split="test", usual=header.good
+    )
+    if not header.good:
+        return replace(dataset, good=None)
+    if len(dataset.counts) > 1 and not set(dataset.counts) <= set(header.classes):
+        dataset.require_good()
+    return dataset
+
+
+class Tally:
+    """Gathers the results of one model, or of one model per fold."""
+
+    def __init__(self) -> None:
+        self._cases: list[Case] = []
+        self._errors: list[str] = []
+        self._trained_on = 0
+        self._localisation = Localisation()
+
+    def add(self, model: Model, dataset: Dataset, listener: Listener) -> None:
+        seen = set(model.header.fingerprints)
+        masked = any(sample.mask for sample in dataset.samples)
+        images = read_ahead([sample.path for sample in dataset.samples], listener)
+        for sample, image in zip(dataset.samples, images, strict=True):
+            if isinstance(image, Image) and image.fingerprint() in seen:
+                self._trained_on += 1
+                continue
+            result = judge(model, image)
+            if result.problem == "error":
+                self._errors.append(result.reason)
+                continue
+            good = sample.label == dataset.good
+            if masked and result.geometry and result.cells is not None:
+                truth = None if good else sample.truth(result.geometry.source)
+                mask = truth.defect if truth and truth.defect.any() else None
+                if good or mask is not None:
+                    self._localisation.add(result.heatmap, mask, result.regions)
+            # The copy leaves the full-size map behind.
+            self._cases.append(Case(sample, good, replace(result)))
+
+    def evaluation(self, header: Header, folds: int | None = None) -> Evaluation:
+        if not self._cases and self._errors:
+            raise InputError(f"No image could be evaluated. {self._errors[0]}")
+        if not self._cases:
+            raise InputError(
+                f"The model trained on all {self._trained_on} of these images, so they say nothing "
+                "about new ones. Use other images, or cross-validate."
+            )
+        figures = self._localisation.figures()
+        return Evaluation(header, self._cases, self._trained_on, self._errors, figures, folds)

@@ -1,0 +1,45 @@
+"""The fastest hardware present, and the number type that suits it."""
+
+import os
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+
+def device() -> torch.device:
+    return torch.device(os.environ.get("NAPARI_FCDD_DEVICE") or _best_device())
+
+
+def uses_bf16() -> bool:
+    """Bfloat16 pays only where the hardware has instructions for it."""
+    if chosen := os.environ.get("NAPARI_FCDD_PRECISION"):
+        return chosen == "bf16"
+    return _has_bf16(device().type)
+
+
+def fast_precision() -> torch.autocast:
+    """A context in which convolutions run in the fastest number type."""
+    return torch.autocast(device().type, torch.bfloat16, enabled=uses_bf16())
+
+
+def as_batch(pixels: NDArray[np.float32]) -> torch.Tensor:
+    """(H, W, C) to channels-last (1, 3, H, W) on the device."""
+    tensor = torch.from_numpy(pixels).to(device())
+    return tensor.expand(-1, -1, 3).contiguous()[None].permute(0, 3, 1, 2)
+
+
+@cache
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+@cache
+def _has_bf16(kind: str) -> bool:
+    if kind == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    able = torch.cpu.get_capabilities()
+    return kind == "cpu" and bool(able.get("avx512_bf16") or able.get("amx_bf16"))

@@ -1,0 +1,142 @@
+"""The trainable end of an FCDD: from features to the anomaly map A."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from napari_fcdd.models import tiling
+from napari_fcdd.models.novelty import Novelty
+from napari_fcdd.models.winograd import accelerate
+
+MEMBERS = 4
+_HIDDEN = 64
+_CONTEXT_WEIGHT = 0.5
+_NOVELTY_WEIGHT = 0.25
+_BAND = 4096  # cells at a time, so that the hidden layer stays in the processor's cache
+
+
+def pseudo_huber(phi: Tensor) -> Tensor:
+    """sqrt(φ² + 1) − 1, in a form that does not cancel near zero."""
+    squared = phi.square()
+    return squared / ((squared + 1).sqrt() + 1)
+
+
+@dataclass(frozen=True)
+class Features:
+    """(N, C, h, w) `detail` cells, which lie at `rows` and `columns` of the coarser `context`."""
+
+    detail: Tensor
+    context: Tensor = torch.empty(0)
+    rows: Tensor = torch.empty(0)
+    columns: Tensor = torch.empty(0)
+
+
+class Standardise(nn.Module):
+    """Centres and scales the last axis."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("scale", torch.ones(channels))
+
+    def fit(self, rows: Tensor) -> None:
+        spread = rows.std(dim=0, correction=0)
+        self.mean.copy_(rows.mean(dim=0))
+        # A channel that is nearly silent here may fire elsewhere, and must not explode.
+        self.scale.copy_(1 / (spread + 0.1 * spread.mean() + 0.01 * self.mean.abs().mean() + 1e-6))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean) * self.scale
+
+
+class CellHead(nn.Module):
+    """`MEMBERS` small nets of 1×1 convolutions, averaged.
+
+    Each member trains with one fold of the images left out, so that every training image also
+    gets a score from a head that has not seen it.
+    """
+
+    def __init__(self, detail: int, context: int) -> None:
+        super().__init__()
+        self.detail_scale, self.context_scale = Standardise(detail), Standardise(context)
+        self.novelty = Novelty(context)
+        self.context_inputs = slice(detail, detail + context)
+        inputs = detail + context + 1
+        self.weight = nn.Parameter(torch.randn(inputs, MEMBERS, _HIDDEN) * 0.5 / inputs**0.5)
+        self.bias = nn.Parameter(torch.zeros(MEMBERS, _HIDDEN))
+        self.out_weight = nn.Parameter(torch.randn(MEMBERS, _HIDDEN) * 0.02)
+        self.out_bias = nn.Parameter(torch.full((MEMBERS,), -3.0))
+
+    def novelty_of(self, context: Tensor, fold: int | None = None) -> Tensor:
+        """(N, C, h, w) context features to (N, h, w, 1)."""
+        return self.novelty(self.context_scale(context.permute(0, 2, 3, 1)), fold)
+
+    def describe(self, context: Tensor, novelty: Tensor) -> Tensor:
+        """(N, C, h, w) context features, standardised, with their novelty as one more channel."""
+        cells = _CONTEXT_WEIGHT * self.context_scale(context.permute(0, 2, 3, 1))
+        return torch.cat([cells, novelty], dim=-1).permute(0, 3, 1, 2)
+
+    def on_cells(self, cells: Tensor) -> Tensor:
+        """Each member's A, (n, MEMBERS), for rows of standardised detail and described context."""
+        hidden = torch.addmm(self.bias.flatten(), cells, self.weight.flatten(1))
+        return _anomaly(self._logits(hidden, cells[:, -1:], slice(None)))
+
+    def forward(self, features: Features) -> Tensor:
+        """The (N, h, w) map."""
+        context = self.describe(features.context, self.novelty_of(features.context))
+        return self.on_described(features, context)
+
+    def on_described(
+        self, features: Features, context: Tensor, member: int | None = None
+    ) -> Tensor:
+        """As `on_cells` over a grid, but the context is projected before it is upsampled."""
+        chosen = slice(None) if member is None else slice(member, member + 1)
+        count = len(self.detail_scale.mean)
+        weight = self.weight[:, chosen].flatten(1)
+        detail_weight = weight[:count] * self.detail_scale.scale[:, None]
+        bias = self.bias[chosen].flatten() - self.detail_scale.mean @ detail_weight
+        projected = (context.permute(0, 2, 3, 1) @ weight[count:] + bias).permute(0, 3, 1, 2)
+
+        height, width = features.detail.shape[2:]
+        novelty = tiling.resample(context[:, -1:], features.rows, features.columns)
+        bands = []
+        for band in tiling.spans(height, max(1, _BAND // width)):
+            rows = features.rows[band].clamp(0, context.shape[2] - 1)
+            near = slice(int(rows[0]), int(rows[-1]) + 2)
+            hidden = tiling.resample(projected[:, :, near], rows - near.start, features.columns)
+            detail = features.detail[:, :, band].permute(0, 2, 3, 1).flatten(0, 2).float()
+            hidden = hidden.permute(0, 2, 3, 1).flatten(0, 2).addmm_(detail, detail_weight)
+            logits = self._logits(hidden, novelty[:, 0, band].reshape(-1, 1), chosen)
+            bands.append(logits.mean(dim=1).view(len(context), -1, width))
+        return _anomaly(torch.cat(bands, dim=1))
+
+    def _logits(self, hidden: Tensor, novelty: Tensor, chosen: slice) -> Tensor:
+        output = hidden.relu_() @ torch.block_diag(*self.out_weight[chosen]).T
+        return output + self.out_bias[chosen] + _NOVELTY_WEIGHT * novelty
+
+
+def _anomaly(logits: Tensor) -> Tensor:
+    # Softplus makes φ = 0 a whole half-line, which a small head reaches far more easily.
+    return pseudo_huber(functional.softplus(logits))
+
+
+class PaperHead(nn.Module):
+    """Convolution, batch norm and ReLU twice, then one more convolution."""
+
+    def __init__(self, channels: int, width: int = 512) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        for inputs in (channels, width):
+            convolution = nn.Conv2d(inputs, width, 3, padding=1, bias=False)
+            self.layers.extend([convolution, nn.BatchNorm2d(width), nn.ReLU()])
+        self.layers.append(nn.Conv2d(width, 1, 1))
+        accelerate(self)
+
+    def forward(self, features: Features) -> Tensor:
+        """The (N, h, w) map."""
+        return pseudo_huber(self.layers(features.detail)[:, 0].float())

@@ -1,0 +1,85 @@
+"""How far a cell's features lie from anything seen on good parts."""
+
+import torch
+from torch import Tensor, nn
+
+_PROTOTYPES = 1024
+_DIMENSIONS = 384
+_SHRINKAGE = 0.3  # keeps whitening from blowing up directions that hold only noise
+_SEARCHED = 12_000
+
+
+class Novelty(nn.Module):
+    """The whitened distance to the nearest prototype, in standard deviations of good cells'.
+
+    This is a 1×1 convolution and a minimum over its channels. It lets the head respond to kinds of
+    defect that it was never shown.
+    """
+
+    whitening: Tensor
+    prototypes: Tensor
+    spread: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        dimensions = min(channels, _DIMENSIONS)
+        self.register_buffer("whitening", torch.zeros(channels, dimensions))
+        self.register_buffer("prototypes", torch.zeros(_PROTOTYPES, dimensions))
+        self.register_buffer("spread", torch.tensor([0.0, 1.0]))
+        self._without_fold: list[Tensor] = []
+
+    def forward(self, cells: Tensor, fold: int | None = None) -> Tensor:
+        """(..., C) standardised cells to (..., 1), using no prototype learnt from `fold`."""
+        prototypes = self.prototypes if fold is None else self._without_fold[fold]
+        points = cells.reshape(-1, cells.shape[-1]) @ self.whitening
+        squared = _ranking(points, prototypes).amin(dim=1) + points.square().sum(dim=1)
+        distance = squared.clamp(min=1e-6).sqrt().view(*cells.shape[:-1], 1)
+        return (distance - self.spread[0]) / self.spread[1]
+
+    @torch.no_grad()
+    def fit(self, cells: Tensor, folds: Tensor, count: int) -> None:
+        """Learn from shuffled (n, C) good cells, each in one of `count` folds."""
+        variances, axes = torch.linalg.eigh((cells.T @ cells / len(cells)).cpu())
+        variances, axes = (v[..., -self.whitening.shape[1] :] for v in (variances, axes))
+        self.whitening.copy_(axes / (variances + _SHRINKAGE * variances.mean() + 1e-6).sqrt())
+        points = cells @ self.whitening
+
+        # Half start on rare structures, which cause false alarms, and half on common ones.
+        rare = _far_apart(points[:_SEARCHED], _PROTOTYPES // 2)
+        centres = torch.cat([rare, points[-1 - torch.arange(_PROTOTYPES // 2) % len(points)]])
+        for _ in range(3):
+            nearest = torch.cat([_ranking(part, centres).argmin(1) for part in points.split(4096)])
+            slots = folds * _PROTOTYPES + nearest
+            sums = points.new_zeros(count * _PROTOTYPES, points.shape[1]).index_add_(
+                0, slots, points
+            )
+            sums = sums.view(count, _PROTOTYPES, -1)
+            sizes = torch.bincount(slots, minlength=count * _PROTOTYPES).view(count, -1, 1)
+            centres = torch.where(sizes.sum(0) > 0, sums.sum(0) / sizes.sum(0), centres)
+        self.prototypes.copy_(centres)
+
+        others = [(sums.sum(0) - sums[k], sizes.sum(0) - sizes[k]) for k in range(count)]
+        self._without_fold = [(s / n)[n[:, 0] > 0] if n.any() else centres for s, n in others]
+        usual = torch.cat([self(cells[folds == k][:3000], k) for k in range(count)])
+        self.spread.copy_(
+            torch.stack([usual.mean(), usual.std(correction=0) + 0.05 * usual.mean()])
+        )
+
+
+def _ranking(points: Tensor, centres: Tensor) -> Tensor:
+    """Squared distances, less the points' own squared lengths."""
+    return torch.addmm(centres.square().sum(dim=1), points, centres.T, alpha=-2)
+
+
+def _far_apart(points: Tensor, count: int) -> Tensor:
+    """Pick each next point farthest from those picked."""
+    lengths = points.square().sum(dim=1)
+    gap = torch.full_like(lengths, torch.inf)
+    picked = [0]
+    for _ in range(count - 1):
+        last = picked[-1]
+        gap = torch.minimum(
+            gap, torch.addmv(lengths + lengths[last], points, points[last], alpha=-2)
+        )
+        picked.append(int(gap.argmax()))
+    return points[picked]

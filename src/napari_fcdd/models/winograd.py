@@ -1,0 +1,96 @@
+"""3×3 convolution by Winograd's F(4×4, 3×3), which needs a quarter of the multiplications.
+
+Torch's CPU kernels do not use it. It pays from about 256 channels on, in float32.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from napari_fcdd.models.device import uses_bf16
+
+_LEAST_CHANNELS = 256
+_LEAST_CELLS = 190  # with fewer, reading the larger kernel costs more than it saves
+_POINTS = torch.tensor([0, 1, -1, 2, -2], dtype=torch.float64)
+
+
+def _evaluation(terms: int) -> Tensor:
+    """Evaluates a polynomial at the five points and at infinity."""
+    return torch.cat([torch.vander(_POINTS, terms, increasing=True), torch.eye(terms)[-1:]])
+
+
+_INPUT, _KERNEL, _OUTPUT = (
+    torch.kron(matrix.contiguous(), matrix.contiguous()).float()
+    for matrix in (_evaluation(6).inverse().T, _evaluation(3), _evaluation(4).T)
+)
+
+
+def transform_kernel(weight: Tensor) -> Tensor:
+    """(O, I, 3, 3) to (36, I, O)."""
+    return (_KERNEL @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(36, weight.shape[1], -1)
+
+
+def convolve(values: Tensor, kernel: Tensor, bias: Tensor | None, padding: int) -> Tensor:
+    """Convolve (N, C, H, W) with a transformed kernel."""
+    count, channels = values.shape[:2]
+    height, width = (n + 2 * padding - 2 for n in values.shape[2:])
+    rows, columns = -(-height // 4), -(-width // 4)
+    margins = (0, 0, padding, padding + 4 * columns - width, padding, padding + 4 * rows - height)
+    tiles = _Tiles.apply(functional.pad(values.permute(0, 2, 3, 1), margins))
+    products = torch.bmm((_INPUT @ tiles.view(36, -1)).view(36, -1, channels), kernel)
+    result = (_OUTPUT @ products.view(36, -1)).view(4, 4, count, rows, columns, -1)
+    result = result.permute(2, 3, 0, 4, 1, 5).reshape(count, 4 * rows, 4 * columns, -1)
+    result = result[:, :height, :width]
+    return (result if bias is None else result + bias).permute(0, 3, 1, 2)
+
+
+class _Tiles(torch.autograd.Function):
+    """(N, H, W, C) to overlapping (6, 6, N, rows, columns, C); `unfold`'s own gradient is slow."""
+
+    @staticmethod
+    def forward(context: torch.autograd.function.FunctionCtx, values: Tensor) -> Tensor:
+        return values.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3).contiguous()
+
+    @staticmethod
+    def backward(context: torch.autograd.function.FunctionCtx, *gradients: Tensor) -> Tensor:
+        (tiles,) = gradients
+        count, rows, columns, channels = tiles.shape[2:]
+        total = tiles.new_zeros(count, 4 * rows + 2, 4 * columns + 2, channels)
+        for y in range(6):
+            for x in range(6):
+                total[:, y : y + 4 * rows : 4, x : x + 4 * columns : 4] += tiles[y, x]
+        return total
+
+
+class WideConv2d(nn.Conv2d):
+    """A convolution that takes Winograd's route whenever that is the faster one."""
+
+    _kernel: tuple[tuple[int, int], Tensor] | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.padded_by(input, int(self.padding[0]))
+
+    def padded_by(self, values: Tensor, padding: int) -> Tensor:
+        few = values.numel() // self.in_channels < _LEAST_CELLS
+        traced = torch.overrides.has_torch_function((values,))
+        if few or traced or values.device.type != "cpu" or uses_bf16():
+            return functional.conv2d(values, self.weight, self.bias, padding=padding)
+        if self.weight.requires_grad:
+            self._kernel = None
+            return convolve(values, transform_kernel(self.weight), self.bias, padding)
+        state = self.weight.data_ptr(), self.weight._version
+        if self._kernel is None or self._kernel[0] != state:
+            self._kernel = state, transform_kernel(self.weight)
+        return convolve(values, self._kernel[1], self.bias, padding)
+
+
+def accelerate(network: nn.Module) -> None:
+    """Switch every wide, plain 3×3 convolution over; its weights stay as they are."""
+    for layer in network.modules():
+        if (
+            type(layer) is nn.Conv2d
+            and min(layer.in_channels, layer.out_channels) >= _LEAST_CHANNELS
+        ):
+            form = layer.kernel_size, layer.stride, layer.dilation, layer.groups, layer.padding_mode
+            if form == ((3, 3), (1, 1), (1, 1), 1, "zeros") and layer.padding in ((0, 0), (1, 1)):
+                layer.__class__ = WideConv2d

@@ -1,0 +1,93 @@
+"""Features on disk, outside the data folder, under a size cap."""
+
+import hashlib
+import os
+import shutil
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from napari_fcdd.data.files import cache_folder, replacing
+from napari_fcdd.errors import InputError
+
+Tensors = dict[str, Tensor]
+
+_VERSION = 1  # raise it when the same inputs would give other features
+_DEFAULT_GIGABYTES = 10
+_verified: set[tuple[Path, int, int]] = set()
+
+
+class Cache:
+    """Entries are keyed by content, so an edited image is never served stale features.
+
+    The least recently used entries make room, but never those of the running job: past the cap,
+    its further entries are computed each time instead.
+    """
+
+    def __init__(self) -> None:
+        self._folder = cache_folder() / "features"
+        self._evictable: dict[Path, int] = {}
+        self._room = 0.0
+        with suppress(OSError):  # without a usable folder, training is only slower
+            self._folder.mkdir(parents=True, exist_ok=True)
+            entries = sorted(
+                (p.stat().st_atime, p, p.stat().st_size) for p in self._folder.iterdir()
+            )
+            self._evictable = {path: size for _, path, size in entries}
+            used = sum(self._evictable.values())
+            cap = float(os.environ.get("NAPARI_FCDD_CACHE_GB", _DEFAULT_GIGABYTES)) * 1e9
+            self._room = min(cap, (shutil.disk_usage(self._folder).free + used) / 2) - used
+
+    def get(self, key: object, compute: Callable[[], Tensors]) -> Tensors:
+        """The tensors stored under `repr(key)`, computing them if they are absent or damaged."""
+        path = self._folder / hashlib.sha256(repr((_VERSION, key)).encode()).hexdigest()[:40]
+        self._evictable.pop(path, None)
+        with suppress(OSError, safetensors.SafetensorError, KeyError):
+            return _read(path)
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in compute().items()}
+        with suppress(OSError, InputError, safetensors.SafetensorError):
+            self._write(path, tensors)
+        return tensors
+
+    def _write(self, path: Path, tensors: Tensors) -> None:
+        size = sum(tensor.nbytes for tensor in tensors.values()) + 1024
+        while self._room < size and self._evictable:
+            oldest = next(iter(self._evictable))
+            self._room += self._evictable.pop(oldest)
+            oldest.unlink(missing_ok=True)
+        if self._room >= size:
+            with replacing(path, durable=False) as scratch:
+                safetensors.torch.save_file(tensors, scratch, {"crc": checksum(tensors)})
+            self._room -= size
+            _verified.add(_identity(path))
+
+
+def checksum(tensors: Tensors) -> str:
+    crc = 0
+    for name in sorted(tensors):
+        content = tensors[name].detach().cpu().contiguous().reshape(-1).view(torch.uint8)
+        crc = zlib.crc32(content.numpy().data, crc)
+    return str(crc)
+
+
+def _read(path: Path) -> Tensors:
+    with safetensors.safe_open(path, "pt") as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        identity = _identity(path)
+        if identity not in _verified and checksum(tensors) != (file.metadata() or {})["crc"]:
+            raise KeyError(path)
+    _verified.add(identity)
+    os.utime(path, ns=(time.time_ns(), identity[1]))
+    return tensors
+
+
+def _identity(path: Path) -> tuple[Path, int, int]:
+    status = path.stat()
+    return path, status.st_mtime_ns, status.st_size

@@ -1,0 +1,18 @@
+"""The FCDD loss, on pseudo-Huber values A."""
+
+import torch
+from torch import Tensor
+
+
+def defect_loss(anomaly: Tensor) -> Tensor:
+    """−log(1 − exp(−A)), which pushes A up. A good image's or cell's loss is A itself."""
+    return -torch.log(-torch.expm1(-anomaly - 1e-12))
+
+
+def map_loss(maps: Tensor, defect: Tensor, sound: Tensor) -> Tensor:
+    """The paper's loss for each of (N, h, w) maps, given the cells' defective and sound shares.
+
+    An image label is the case where one of the two is 1 everywhere.
+    """
+    pushed = defect_loss((defect * maps).mean(dim=(1, 2)))
+    return (sound * maps).mean(dim=(1, 2)) + pushed * (defect.amax(dim=(1, 2)) > 0)

@@ -1,0 +1,84 @@
+"""Synthetic defects: specks, hairlines and stains, pasted on good images."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage import draw
+
+Floats = NDArray[np.float32]
+
+_PIXELS_PER_DEFECT = 150**2
+_VISIBLE = 0.035  # a smaller change, as a share of white, is not called a defect
+
+
+def add_defects(pixels: Floats, rng: np.random.Generator) -> tuple[Floats, NDArray[np.bool_]]:
+    """Return a damaged copy of `pixels` (H, W, C; 0 to 1) and the damage's mask (H, W)."""
+    damaged = pixels.copy()
+    height, width = pixels.shape[:2]
+    mask = np.zeros((height, width), bool)
+    for _ in range(int(np.clip(height * width // _PIXELS_PER_DEFECT, 2, 12))):
+        shape = _SHAPES[rng.integers(len(_SHAPES))](min(height, width), rng)[:height, :width]
+        window = _random_window(mask.shape, shape.shape, rng)
+        before = damaged[window]
+        change = shape[..., None] * (_filling(before, pixels, rng) - before)
+        core = shape > shape.max() / 2
+        if core.any() and np.abs(change[core]).max(axis=-1).mean() > _VISIBLE:
+            damaged[window] = np.clip(before + change, 0, 1)
+            mask[window] |= core
+    return damaged, mask
+
+
+def _random_window(
+    outer: tuple[int, ...], inner: tuple[int, ...], rng: np.random.Generator
+) -> tuple[slice, slice]:
+    top, left = (int(rng.integers(outer[axis] - inner[axis] + 1)) for axis in (0, 1))
+    return slice(top, top + inner[0]), slice(left, left + inner[1])
+
+
+def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(max(low, high)))))
+
+
+def _blob(radius: float, blur: float, rng: np.random.Generator) -> Floats:
+    half = int(1.5 * radius + 2 * blur) + 1
+    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    outline = radius * rng.uniform(0.6, 1.4, 12) * np.exp(1j * angles)
+    outline = (outline.real + 1j * outline.imag * rng.uniform(0.4, 1)) * np.exp(7j * rng.random())
+    canvas = np.zeros((2 * half + 1, 2 * half + 1), np.float32)
+    canvas[draw.polygon(half + outline.real, half + outline.imag, canvas.shape)] = 1
+    return ndimage.gaussian_filter(canvas, blur)
+
+
+def _speck(side: int, rng: np.random.Generator) -> Floats:
+    return _blob(_log_uniform(2.5, 9, rng), rng.uniform(0.5, 1.2), rng)
+
+
+def _stain(side: int, rng: np.random.Generator) -> Floats:
+    radius = _log_uniform(8, side / 7, rng)
+    return _blob(radius, _log_uniform(0.7, radius / 4, rng), rng)
+
+
+def _hairline(side: int, rng: np.random.Generator) -> Floats:
+    length = int(_log_uniform(16, side / 2.5, rng))
+    heading = rng.uniform(0, 2 * np.pi) + np.cumsum(rng.normal(0, rng.uniform(0, 0.12), length))
+    path = np.cumsum([np.sin(heading), np.cos(heading)], axis=1)
+    rows, columns = (path - path.min(axis=1, keepdims=True) + 6).astype(int)
+    canvas = np.zeros((rows.max() + 7, columns.max() + 7), np.float32)
+    canvas[rows, columns] = 1
+    line = ndimage.gaussian_filter(canvas, _log_uniform(0.5, 2.2, rng))
+    return np.minimum(line / np.median(line[rows, columns]), 1)
+
+
+_SHAPES = (_speck, _hairline, _stain)
+
+
+def _filling(patch: Floats, image: Floats, rng: np.random.Generator) -> Floats:
+    """What a defect shows in place of `patch`."""
+    kind = rng.random()
+    if kind < 0.2:  # material from elsewhere, turned so that even a regular weave differs
+        donor = image[_random_window(image.shape, patch.shape, rng)]
+        return ndimage.rotate(donor, rng.uniform(20, 160), reshape=False, order=1, mode="mirror")
+    tint = rng.uniform(0.3, 1.7, patch.shape[-1]) if rng.random() < 0.3 else 1
+    shift = rng.choice([-1, 1]) * _log_uniform(0.08, 0.5, rng) * tint
+    texture = (patch - patch.mean(axis=(0, 1))) * rng.uniform(0.2, 1.2)
+    return np.clip(patch.mean(axis=(0, 1)) + texture + shift, 0, 1).astype(np.float32)

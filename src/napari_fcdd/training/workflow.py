@@ -1,0 +1,149 @@
+"""Training, from the data folder to a calibrated model."""
+
+import dataclasses
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+from napari_fcdd.data.dataset import DataLike, Dataset, open_dataset
+from napari_fcdd.data.files import PathLike
+from napari_fcdd.errors import UsageError
+from napari_fcdd.evaluation.thresholds import choose_threshold
+from napari_fcdd.header import Calibration, ClassifierLayout, FcddLayout, Header, Threshold
+from napari_fcdd.inspection.familiarity import learn_familiar
+from napari_fcdd.inspection.model import Model, ready
+from napari_fcdd.models import backbones
+from napari_fcdd.models.classifier import Classifier, plan_classifier
+from napari_fcdd.models.fcdd import Fcdd, plan_fcdd
+from napari_fcdd.models.heads import CellHead
+from napari_fcdd.progress import Listener, Progress, silent
+from napari_fcdd.recipe import Recipe, make_recipe
+from napari_fcdd.training.cell_head import fit_cell_head
+from napari_fcdd.training.cnn import fit_cnn
+from napari_fcdd.training.paper_head import fit_paper_head
+from napari_fcdd.training.pieces import PieceMaker, in_bands
+from napari_fcdd.training.survey import Outcome, Survey, survey
+
+
+def train(
+    data: DataLike,
+    *,
+    masks: PathLike | None = None,
+    targets: PathLike | None = None,
+    good: str | None = None,
+    progress: Listener = silent,
+    **settings: Any,
+) -> Model:
+    """Train a model.
+
+    Parameters
+    ----------
+    data
+        A folder with one folder per class, or a mapping from class names to folders.
+    masks
+        A folder of masks, each with its image's stem, with or without ``_mask``.
+    targets
+        A CSV file of image names and measured values, to train a regression.
+    good
+        The good class's name, where the folders' names do not tell.
+    progress
+        Called as the work goes on. It may raise to cancel.
+    **settings
+        The fields of `napari_fcdd.recipe.Recipe`, such as ``model``, ``preset`` and ``seed``.
+    """
+    started = time.perf_counter()
+    dataset = open_dataset(data, masks=masks, targets=targets, good=good)
+    regression = dataset.samples[0].target is not None
+    if regression and not settings.get("model"):
+        settings["model"] = "cnn"
+    recipe = make_recipe(**settings)
+    _check(dataset, recipe, regression)
+    assert recipe.backbone and recipe.rule
+
+    with torch.random.fork_rng(devices=[]):
+        progress(Progress("Loading the backbone"))
+        backbone = backbones.pretrained(recipe.backbone, recipe.weights, progress)
+        checked = survey(dataset, recipe, progress)
+        torch.manual_seed(recipe.seed)
+        fit = _fit_fcdd if recipe.model == "fcdd" else _fit_cnn
+        layout, network, outcome = fit(backbone, checked, recipe, progress)
+
+    threshold = None
+    if dataset.good:
+        threshold = choose_threshold(outcome.calibration, recipe.rule, recipe.rate)
+    familiar, exemplars = learn_familiar([item.look for item in checked.items], outcome.embeddings)
+    header = Header(
+        recipe=recipe,
+        layout=layout,
+        levels=checked.preprocessing.levels,
+        size=checked.preprocessing.size,
+        grid=dataclasses.astuple(network.grid),
+        classes=checked.classes,
+        good=dataset.good,
+        threshold=threshold,
+        calibration=outcome.calibration,
+        display_range=_display_range(outcome, threshold),
+        familiar=familiar,
+        fingerprints=tuple(item.fingerprint for item in checked.items),
+        training_seconds=time.perf_counter() - started,
+        stopped=outcome.stopped,
+        notes=tuple(checked.notes),
+    )
+    return Model(header, ready(network), checked.preprocessing.template, exemplars)
+
+
+def _check(dataset: Dataset, recipe: Recipe, regression: bool) -> None:
+    """Refuse at once what would otherwise fail after the long part."""
+    if recipe.model == "cnn":
+        if not regression and len(dataset.counts) < 2:
+            raise UsageError(
+                "A CNN needs two classes or more. An FCDD learns from good images alone."
+            )
+        return
+    if regression:
+        raise UsageError("--targets needs --model cnn.")
+    dataset.require_good()
+    lone = len(dataset.counts) == 1 and recipe.preset != "paper"
+    if lone and recipe.rule not in ("balanced", "false-rejects"):
+        raise UsageError(f"The rule '{recipe.rule}' needs defective images; use false-rejects.")
+
+
+def _fit_fcdd(
+    backbone: backbones.Backbone, checked: Survey, recipe: Recipe, listener: Listener
+) -> tuple[FcddLayout, Fcdd, Outcome]:
+    side = float(np.median([np.sqrt(np.prod(item.geometry.size)) for item in checked.items]))
+    layout = plan_fcdd(backbone, paper=recipe.preset == "paper", typical_side=side)
+    network = ready(Fcdd(layout, backbone))
+    maker = PieceMaker(network, checked, recipe.seed, listener)
+    pieces = maker.real()
+    head = network.head.requires_grad_()
+    if isinstance(head, CellHead):
+        pieces = [*in_bands(pieces), *maker.synthetic()]
+        scores = peaks = fit_cell_head(head, pieces, recipe, listener)
+    else:
+        if all(piece.good for piece in pieces):
+            pieces += [piece for piece in maker.synthetic() if piece.defect.any()]
+        scores, peaks = fit_paper_head(head, pieces, recipe, listener)
+    return layout, network, Outcome(scores, peaks, np.stack(maker.embeddings))
+
+
+def _fit_cnn(
+    backbone: backbones.Backbone, checked: Survey, recipe: Recipe, listener: Listener
+) -> tuple[ClassifierLayout, Classifier, Outcome]:
+    layout = plan_classifier(backbone, len(checked.classes) or 1, own_head=recipe.preset == "paper")
+    good = checked.classes.index(checked.good) if checked.good else None
+    network = ready(Classifier(layout, backbone, good))
+    return layout, network, fit_cnn(network, checked, recipe, listener)
+
+
+def _display_range(outcome: Outcome, threshold: Threshold | None) -> tuple[float, float]:
+    """From about a good part's hottest spot, so that good parts look clear, to a defect's."""
+    peaks: Calibration = outcome.peaks
+    low = float(np.median(peaks.good or [0]))
+    high = float(np.median(peaks.defective or [0]))
+    if threshold and peaks is outcome.calibration:  # the map is on the threshold's own scale
+        low = threshold.value / 2
+        high = np.clip(high or np.inf, 2 * threshold.value, 8 * threshold.value)
+    return low, max(float(high), 2 * low, 1e-6)
