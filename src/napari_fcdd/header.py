@@ -1,5 +1,7 @@
 """Everything that a model file says besides its weights. The window holds this, not the network."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -67,6 +69,7 @@ class Familiar(_Record):
 
     brightness: tuple[float, float]
     least_contrast: float
+    coloured: bool = False
     colour: tuple[float, float]
     most_missing: float
     farthest: float
@@ -91,8 +94,25 @@ class Header(_Record):
     notes: tuple[str, ...] = ()
 
     @property
+    def in_colour(self) -> bool:
+        return self.familiar is None or self.familiar.coloured
+
+    @property
     def title(self) -> str:
         """Such as 'FCDD resnet18'."""
         backbone = getattr(self.layout, "backbone", "").split("/")[-1].split(".")[0]
         paper = "paper " if self.recipe.preset == "paper" else ""
         return f"{paper}{self.layout.kind.upper()} {backbone}".strip()
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    """A model as the window holds it. The threshold in `header` overrides the file's."""
+
+    path: Path
+    header: Header
+    name: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.header.title})"

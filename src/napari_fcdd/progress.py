@@ -15,6 +15,8 @@ class Progress:
     done: int = 0
     total: int = 0
     loss: float | None = None
+    seconds_left: float | None = None  # where the job knows better than its pace so far tells
+    stoppable: bool = False  # whether a KeyboardInterrupt now keeps the best result so far
     partial: Any = None  # the result so far, for jobs that have one to show
 
 

@@ -62,9 +62,6 @@ class Recipe(BaseModel):
     crop: tuple[int, int, int, int] | None = Field(
         None, description="Top, left, height and width of the part; it is found in every image."
     )
-    crop_image: Path | None = Field(
-        None, exclude=True, description="The image that the crop is measured on; else the first."
-    )
     rule: Rule | None = Field(None, description=RULE_HELP)
     rate: float = Field(
         2, ge=0, lt=100, description="Percent allowed by the false-rejects and misses rules."

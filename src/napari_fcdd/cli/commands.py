@@ -10,17 +10,22 @@ from typer import Argument, Option
 import napari_fcdd as nf
 from napari_fcdd.cli.console import print_table, progress_bar, warn
 from napari_fcdd.cli.options import (
+    CropImage,
     Data,
+    FillOption,
     Good,
     Json,
     Masks,
     ModelFile,
     Output,
     Report,
+    Stride,
     Targets,
+    Window,
     with_recipe,
 )
-from napari_fcdd.data.files import check_writable
+from napari_fcdd.data.files import FIGURE_SUFFIXES, check_writable
+from napari_fcdd.methods import METHODS
 from napari_fcdd.recipe import NORMALISATIONS, RULE_HELP, Rule
 
 app = typer.Typer(
@@ -47,12 +52,21 @@ def train(
     masks: Masks = None,
     targets: Targets = None,
     good: Good = None,
+    crop_image: CropImage = None,
     **settings: Any,
 ) -> None:
     """Train a model and save it as one file."""
     check_writable(output)
     with progress_bar() as bar:
-        model = nf.train(data, masks=masks, targets=targets, good=good, progress=bar, **settings)
+        model = nf.train(
+            data,
+            masks=masks,
+            targets=targets,
+            good=good,
+            crop_image=crop_image,
+            progress=bar,
+            **settings,
+        )
     if model.header.stopped:
         warn("Stopped by hand; keeping the best epoch so far.")
         if output.exists():  # an interrupted run never replaces a finished one
@@ -116,11 +130,12 @@ def crossval(
     good: Good = None,
     as_json: Json = False,
     report: Report = None,
+    crop_image: CropImage = None,
     **settings: Any,
 ) -> None:
     """Measure a recipe by cross-validation, where there are too few images for a test set."""
     check_writable(report)
-    settings |= {"masks": masks, "targets": targets, "good": good}
+    settings |= {"masks": masks, "targets": targets, "good": good, "crop_image": crop_image}
     with progress_bar() as bar:
         evaluation = nf.cross_validate(data, folds=folds, group=group, progress=bar, **settings)
     _present(evaluation, as_json, report)
@@ -143,6 +158,88 @@ def threshold(
     print(f"Saved {output} with threshold {changed.threshold:.4g}.")
 
 
+@app.command()
+def explain(
+    model: ModelFile,
+    image: Annotated[Path, Argument(metavar="IMAGE")],
+    output: Annotated[
+        Path, Option("--output", "-o", help="A .tif of the map, or a figure: .png, .pdf, .svg.")
+    ],
+    method: Annotated[
+        str | None, Option(help=f"Of {', '.join(METHODS)}; for a figure several, with commas.")
+    ] = None,
+    target: Annotated[
+        str | None, Option(help="The class to explain; else the likeliest defect.")
+    ] = None,
+    stage: Annotated[
+        str | None, Option(help="The network's stage for a CAM; else the last.")
+    ] = None,
+    area: Annotated[
+        tuple[int, int, int, int] | None, Option(help="Top, left, height and width to explain.")
+    ] = None,
+    window: Window = None,
+    stride: Stride = None,
+    fill: FillOption = None,
+) -> None:
+    """Write an explainer's map at the image's size."""
+    from napari_fcdd.inspection.batch import save_map
+
+    check_writable(output)
+    as_map, methods = output.suffix.lower() in (".tif", ".tiff"), _listed(method)
+    if (as_map and len(methods) > 1) or not (as_map or output.suffix.lower() in FIGURE_SUFFIXES):
+        raise nf.UsageError("Write one method's map to a .tif, or several to a .png, .pdf or .svg.")
+    if output.resolve() == image.resolve():
+        raise nf.UsageError(f"{output}: is the image itself; choose another output.")
+    loaded = nf.load(model)
+    options: dict[str, Any] = {"window": window, "stride": stride, "fill": fill}
+    with progress_bar() as bar:
+        found = [
+            nf.explain(
+                loaded, image, name, target=target, stage=stage, area=area, progress=bar, **options
+            )
+            for name in methods or [None]
+        ]
+    if as_map:
+        save_map(output, found[0].heatmap)
+    else:
+        nf.save_figure(image, found, output)
+    print(f"Saved {output}.")
+
+
+@app.command()
+def rank(
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help="One model file or more.")],
+    data: Data,
+    methods: Annotated[str | None, Option(help="Those to rank, with commas; else all.")] = None,
+    masks: Masks = None,
+    targets: Targets = None,
+    good: Good = None,
+    limit: Annotated[int | None, Option(min=1, help="Use at most this many images.")] = None,
+    deletion: Annotated[bool, Option(help="Run the deletion test.")] = True,
+    window: Window = None,
+    stride: Stride = None,
+    fill: FillOption = None,
+    as_json: Json = False,
+) -> None:
+    """Measure explainers over a folder's defective images."""
+    options: dict[str, Any] = {"masks": masks, "targets": targets, "good": good, "limit": limit}
+    options |= {"deletion": deletion, "window": window, "stride": stride, "fill": fill}
+    with progress_bar() as bar:
+        comparison = nf.rank_explainers(
+            [nf.load(m) for m in models], data, _listed(methods), progress=bar, **options
+        )
+    for error in comparison.errors:
+        warn(error)
+    if as_json:
+        print(
+            json.dumps({key: getattr(comparison, key) for key in ("images", "rows", "correlation")})
+        )
+    else:
+        print(f"Over {comparison.images} defective images:")
+        print_table(*comparison.table())
+    raise typer.Exit(1 if comparison.errors else 0)
+
+
 @app.command("import")
 def import_model(
     file: Annotated[Path, Argument(help="Weights (.safetensors, .pt, .pth) or an .onnx file.")],
@@ -156,12 +253,20 @@ def import_model(
     good: Good = None,
 ) -> None:
     """Turn a classifier made elsewhere into a model file."""
-    names = [name.strip() for name in classes.split(",") if name.strip()]
     model = nf.import_model(
-        file, classes=names, backbone=backbone, size=size, normalisation=normalisation, good=good
+        file,
+        classes=_listed(classes),
+        backbone=backbone,
+        size=size,
+        normalisation=normalisation,
+        good=good,
     )
     model.save(output)
     print(f"Saved {output}: {model.header.title}.")
+
+
+def _listed(text: str | None) -> list[str]:
+    return [name.strip() for name in (text or "").split(",") if name.strip()]
 
 
 def _present(evaluation: "nf.Evaluation", as_json: bool, report: Path | None) -> None:

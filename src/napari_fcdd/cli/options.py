@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from napari_fcdd.methods import Fill
 from napari_fcdd.recipe import Recipe
 
 Data = Annotated[Path, Argument(metavar="DATA", exists=True, help="One folder per class.")]
@@ -14,9 +15,17 @@ ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Masks = Annotated[Path | None, Option(help="A folder of masks, named as their images.")]
 Targets = Annotated[Path | None, Option(help="A CSV of image names and values, for regression.")]
 Good = Annotated[str | None, Option(help="The good class, where the names do not tell.")]
+CropImage = Annotated[
+    Path | None, Option(help="The image that --crop is measured on; else the first one.")
+]
 Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
 Report = Annotated[Path | None, Option(help="Also write a self-contained HTML page.")]
 Output = Annotated[Path, Option("--output", "-o", help="Where to write.")]
+
+
+Window = Annotated[int | None, Option(min=1, help="Occlusion: the window's side, in input pixels.")]
+Stride = Annotated[int | None, Option(min=1, help="Occlusion: its step; else half the window.")]
+FillOption = Annotated[Fill | None, Option(help="Occlusion: what covers the window.")]
 
 
 def with_recipe(command: Callable[..., None]) -> Callable[..., None]:

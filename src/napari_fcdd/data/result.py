@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fcdd.data.geometry import Geometry
-from napari_fcdd.errors import UsageError
 from napari_fcdd.data.regions import Region, find_regions
+from napari_fcdd.errors import UsageError
 
 GOOD, DEFECT, MEASURED = "good", "defect", "measured"
 UNJUDGED = ("error", "unfamiliar")

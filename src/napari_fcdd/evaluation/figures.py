@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.lines import Line2D
 from numpy.typing import NDArray
-from sklearn.metrics import precision_recall_curve, roc_curve
 
 from napari_fcdd.data.colours import DEFECT_COLOUR, GOOD_COLOUR, HEAT, SIGNED
 
@@ -19,12 +17,15 @@ def plain(text: str) -> str:
 
 
 def histogram(
-    axes: Axes, good: Sequence[float], defective: Sequence[float], threshold: float
-) -> Line2D:
-    """Both classes' scores on a log axis; returns the threshold's line."""
-    values = np.array([*good, *defective, threshold])
-    high = max(values.max(), 1e-12) * 1.5
-    low = max(values.min(), min(high * 1e-5, max(threshold, 1e-12) / 10)) / 1.5
+    axes: Axes,
+    good: Sequence[float],
+    defective: Sequence[float],
+    threshold: float,
+    limits: tuple[float, float] | None = None,
+) -> None:
+    """Both classes' scores on a log axis. Those beyond `limits` gather in the end bins."""
+    middle = max(threshold, 1e-9)
+    low, high = limits or (middle / 100, max(*good, *defective, 10 * middle))
     bins = np.geomspace(low, high, 36).tolist()
     for scores, name, colour in (
         (good, "good", GOOD_COLOUR),
@@ -35,7 +36,7 @@ def histogram(
     axes.set(xscale="log", xlabel="score", ylabel="images")
     axes.locator_params(axis="y", integer=True)
     axes.legend(frameon=False, labelcolor="linecolor")
-    return axes.axvline(max(threshold, low), color=axes.xaxis.label.get_color(), linewidth=2)
+    axes.axvline(max(threshold, low), color=axes.xaxis.label.get_color(), linewidth=2)
 
 
 def confusion(axes: Axes, counts: Sequence[Sequence[int]], names: Sequence[str]) -> None:
@@ -52,12 +53,16 @@ def confusion(axes: Axes, counts: Sequence[Sequence[int]], names: Sequence[str])
 
 
 def roc(axes: Axes, defective: Sequence[bool], scores: Sequence[float]) -> None:
+    from sklearn.metrics import roc_curve  # slow to import, and the window seldom needs it
+
     axes.plot(*roc_curve(defective, scores)[:2], color=DEFECT_COLOUR)
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.set(xlabel="share of good parts rejected", ylabel="share of defects caught")
 
 
 def precision_recall(axes: Axes, defective: Sequence[bool], scores: Sequence[float]) -> None:
+    from sklearn.metrics import precision_recall_curve
+
     precision, recall, _ = precision_recall_curve(defective, scores)
     axes.step(recall, precision, where="post", color=DEFECT_COLOUR)
     axes.set(xlabel="recall", ylabel="precision", ylim=(0, 1.05))
@@ -71,7 +76,9 @@ def agreement(axes: Axes, measured: Sequence[float], predicted: Sequence[float])
 
 def picture(axes: Axes, pixels: NDArray[Any], limits: tuple[float, float]) -> None:
     """Show (H, W, C) pixels, with `limits` as black and white."""
-    shown = np.clip(np.nan_to_num((pixels - np.float32(limits[0])) / (limits[1] - limits[0])), 0, 1)
+    shown = np.clip(
+        np.nan_to_num((pixels - np.float32(limits[0])) / (limits[1] - limits[0] or 1)), 0, 1
+    )
     axes.imshow(shown if shown.shape[2] == 3 else shown[..., 0], cmap="gray", vmin=0, vmax=1)
     axes.set_axis_off()
 

@@ -125,7 +125,6 @@ def _portrait(case: Case, evaluation: Evaluation) -> str:
     image, result = read_image(case.sample.path), case.result
     truth = case.sample.truth(image.shape)
     limits = value_range(image)
-    limits = limits if limits[1] > limits[0] else (0, 2 * limits[1] or 1)
     step = -(-max(image.shape) // _OVERVIEW)
     views = [((slice(None, None, step),) * 2, True)]
     if result.cells is not None and result.geometry:

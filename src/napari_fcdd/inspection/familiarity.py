@@ -44,6 +44,7 @@ def learn_familiar(
     familiar = Familiar(
         brightness=(least.brightness / 1.8 - 0.01, most.brightness * 1.6 + 0.03),
         least_contrast=least.contrast / 3,
+        coloured=most.colour > 1e-6,
         colour=(least.colour / 5 - 0.003, most.colour * 3 + 0.03),
         most_missing=most.missing * 1.5 + 0.02,
         farthest=max(2 * float(usual), _LEAST_DISTANCE),

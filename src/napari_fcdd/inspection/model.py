@@ -13,12 +13,12 @@ from napari_fcdd.data.files import PathLike
 from napari_fcdd.data.geometry import Grid
 from napari_fcdd.data.images import Image, ImageLike, read_image
 from napari_fcdd.data.preprocessing import Prepared, Preprocessing
+from napari_fcdd.data.result import DEFECT, GOOD, MEASURED, UNJUDGED, Result
 from napari_fcdd.data.template import Template
 from napari_fcdd.errors import InputError, UsageError
 from napari_fcdd.evaluation.thresholds import choose_threshold
 from napari_fcdd.header import Header, Threshold
 from napari_fcdd.inspection import familiarity
-from napari_fcdd.data.result import DEFECT, GOOD, MEASURED, UNJUDGED, Result
 from napari_fcdd.models import file
 from napari_fcdd.models.device import device
 from napari_fcdd.models.network import Network, Reading

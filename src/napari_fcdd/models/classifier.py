@@ -39,19 +39,20 @@ class Classifier(Network):
                 raise UsageError(f"Backbone '{backbone.name}' does not end in a linear layer.")
             backbone.net.set_submodule(self._penultimate, nn.Identity())
             outputs.append(self._penultimate)
+        self.used_outputs = layout.pooled or outputs[-1:]
         self.trunk = Trunk(backbone, outputs, fold=False)
         if layout.pooled:
-            width = 2 * sum(self.trunk.channels[stage] for stage in layout.pooled)
+            width = 2 * sum(self.trunk.outputs[stage].channels for stage in layout.pooled)
             self.scale, self.last = Standardise(width), nn.Linear(width, layout.outputs)
         else:
             backbone.net.set_submodule(self._penultimate, replaced)
             self.scale = Standardise(replaced.in_features)
             self.last = nn.Linear(replaced.in_features, layout.outputs)
         # VGG's last stage is a bare pooling; its last convolutions make the finer map.
-        last, before = (self.trunk.fields[stage] for stage in layout.stages[:-3:-1])
+        last, before = (self.trunk.outputs[stage].field for stage in layout.stages[:-3:-1])
         bare = last.size - before.size <= 2 * before.stride
         self.map_stage = layout.stages[-2 if bare else -1]
-        self.grid = self.trunk.fields[self.map_stage].grid
+        self.grid = self.trunk.outputs[self.map_stage].field.grid
 
     def vector(self, outputs: dict[str, Tensor]) -> Tensor:
         """The trunk's outputs as (N, D) features for the last layer."""
@@ -75,13 +76,14 @@ class Classifier(Network):
 
     def read(self, image: Prepared, listener: Listener = silent) -> Reading:
         """The map is Grad-CAM of the likeliest defect class."""
+        node = self.trunk.nodes[self.map_stage]
         with torch.enable_grad():
             with fast_precision():
-                outputs = self.trunk.tapped(as_batch(image.read()), self.map_stage)
+                outputs, taps = self.trunk.tapped(as_batch(image.read()), [node])
             logits = self.finish(outputs)[0]
             evidence = class_evidence(logits, self.good, likeliest_defect(logits, self.good))
-            (gradient,) = torch.autograd.grad(evidence, outputs[self.map_stage])
-        activations = outputs[self.map_stage].detach().float()
+            (gradient,) = torch.autograd.grad(evidence, taps[node])
+        activations = taps[node].detach().float()
         cells = (gradient.float().mean((2, 3), keepdim=True) * activations).sum(dim=1)[0].relu()
         return Reading(
             logits.detach().cpu().double().numpy(),

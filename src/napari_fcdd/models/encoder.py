@@ -31,18 +31,18 @@ class Encoder(nn.Module):
     tiles are blended instead.
     """
 
-    tile = 76  # cells: the first layer's output then fits the allocator's reusable memory
+    tile = 82  # cells: the first layer's output then fits the allocator's reusable memory
 
     def __init__(self, backbone: Backbone, stages: Sequence[str], reduction: int = 1) -> None:
         super().__init__()
         self.trunk = Trunk(backbone, stages, fold=True)
         self.reduction = reduction
-        fields = self.trunk.fields
+        fields = {name: layer.field for name, layer in self.trunk.outputs.items()}
         self._reference = min(fields, key=lambda name: abs(math.log2(fields[name].stride / CELL)))
         own = fields[self._reference]
-        self.channels = sum(self.trunk.channels.values())
+        self.channels = sum(layer.channels for layer in self.trunk.outputs.values())
         self.grid = self.unshrunk(own.grid)
-        self._alignment = reduction * max(field.stride for field in fields.values())
+        self.alignment = reduction * max(field.stride for field in fields.values())
         self._least = reduction * max(field.first + field.last + 1 for field in fields.values())
         # Moving a stage onto the reference grid widens what it sees.
         reach = max(
@@ -60,13 +60,13 @@ class Encoder(nn.Module):
 
     def shape(self, size: tuple[int, int]) -> tuple[int, int]:
         """The number of cells in an image of `size`."""
-        stride, lost = int(self.grid.stride), self.trunk.lost_cells[self._reference]
+        stride, lost = int(self.grid.stride), self.trunk.outputs[self._reference].lost_cells
         rows, columns = (min(self.padded(n) // stride - lost, -(-n // stride)) for n in size)
         return rows, columns
 
     def padded(self, length: int) -> int:
         """Images are mirrored out to whole strides, so no pixel is dropped and no tile shifts."""
-        return math.ceil(max(length, self._least) / self._alignment) * self._alignment
+        return math.ceil(max(length, self._least) / self.alignment) * self.alignment
 
     def shrink(self, pixels: Tensor) -> Tensor:
         return functional.avg_pool2d(pixels, self.reduction) if self.reduction > 1 else pixels
@@ -76,11 +76,11 @@ class Encoder(nn.Module):
         return self.merge(self.trunk(self.shrink(pixels)))
 
     def merge(self, stages: dict[str, Tensor]) -> Tensor:
-        own = self.trunk.fields[self._reference]
+        own = self.trunk.outputs[self._reference].field
         rows, columns = map(torch.arange, stages[self._reference].shape[2:])
         aligned = []
         for name, values in stages.items():
-            field = self.trunk.fields[name]
+            field = self.trunk.outputs[name].field
             if field.stride < own.stride:
                 values, field = functional.avg_pool2d(values, 3, 2, 1), field.after(3, 2, 1)
             if field.grid != own.grid or values.shape[2:] != (len(rows), len(columns)):
@@ -129,8 +129,8 @@ class Encoder(nn.Module):
         first, last = (
             self.grid.offset + i * self.grid.stride for i in (cells.start, cells.stop - 1)
         )
-        start = math.floor((first - self.reach + 0.5) / self._alignment) * self._alignment
-        stop = math.ceil((last + self.reach + 0.5) / self._alignment) * self._alignment
+        start = math.floor((first - self.reach + 0.5) / self.alignment) * self.alignment
+        stop = math.ceil((last + self.reach + 0.5) / self.alignment) * self.alignment
         return slice(max(start, 0), min(stop, self.padded(length)))
 
     def _plan(self, count: int, wanted: slice) -> list[tuple[slice, Tensor]]:

@@ -54,7 +54,9 @@ class Fcdd(Network):
             self.grid = self.detail.grid
         else:
             self.head = PaperHead(self.detail.channels)
-            self.field = self.detail.trunk.fields[layout.detail[0]].after(3, 1, 1).after(3, 1, 1)
+            self.field = (
+                self.detail.trunk.outputs[layout.detail[0]].field.after(3, 1, 1).after(3, 1, 1)
+            )
             self.grid = Grid(
                 CELL, self.field.grid.offset, spread=min(self.field.size / 12, 2 * CELL)
             )
@@ -62,6 +64,10 @@ class Fcdd(Network):
     def pool(self, cells: Tensor) -> Tensor:
         """(N, h, w) maps to N scores: the hottest cell, or the paper's mean."""
         return cells.amax(dim=(1, 2)) if self.context else cells.mean(dim=(1, 2))
+
+    def evidence(self, cells: Tensor) -> Tensor:
+        """What the explainers explain: the map's total, so that every defect counts, not one."""
+        return cells.sum(dim=(1, 2)) if self.context else self.pool(cells)
 
     def blocks(self, size: tuple[int, int]) -> list[Window]:
         return tiling.windows(self.detail.shape(size), self.block)

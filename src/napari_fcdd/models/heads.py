@@ -11,6 +11,7 @@ from napari_fcdd.models.novelty import Novelty
 from napari_fcdd.models.winograd import accelerate
 
 MEMBERS = 4
+EVERY = slice(None)
 _HIDDEN = 64
 _CONTEXT_WEIGHT = 0.5
 _NOVELTY_WEIGHT = 0.25
@@ -84,10 +85,10 @@ class CellHead(nn.Module):
     def on_cells(self, cells: Tensor) -> Tensor:
         """Each member's A, (n, MEMBERS), for rows of standardised detail and described context."""
         hidden = torch.addmm(self.bias.flatten(), cells, self.weight.flatten(1))
-        return _anomaly(self._logits(hidden, cells[:, -1:], slice(None)))
+        return _anomaly(self._logits(hidden, cells[:, -1:], EVERY))
 
     def forward(self, features: Features) -> Tensor:
-        """The (N, h, w) map."""
+        """The (1, h, w) map of one image."""
         context = self.describe(features.context, self.novelty_of(features.context))
         return self.on_described(features, context)
 
@@ -95,25 +96,41 @@ class CellHead(nn.Module):
         self, features: Features, context: Tensor, member: int | None = None
     ) -> Tensor:
         """As `on_cells` over a grid, but the context is projected before it is upsampled."""
-        chosen = slice(None) if member is None else slice(member, member + 1)
-        count = len(self.detail_scale.mean)
-        weight = self.weight[:, chosen].flatten(1)
-        detail_weight = weight[:count] * self.detail_scale.scale[:, None]
-        bias = self.bias[chosen].flatten() - self.detail_scale.mean @ detail_weight
-        projected = (context.permute(0, 2, 3, 1) @ weight[count:] + bias).permute(0, 3, 1, 2)
-
+        chosen = EVERY if member is None else slice(member, member + 1)
+        weight, bias = self.detail_term(chosen)
+        terms = self.context_term(context, chosen) + functional.pad(bias, (0, 1))
         height, width = features.detail.shape[2:]
-        novelty = tiling.resample(context[:, -1:], features.rows, features.columns)
         bands = []
         for band in tiling.spans(height, max(1, _BAND // width)):
-            rows = features.rows[band].clamp(0, context.shape[2] - 1)
-            near = slice(int(rows[0]), int(rows[-1]) + 2)
-            hidden = tiling.resample(projected[:, :, near], rows - near.start, features.columns)
-            detail = features.detail[:, :, band].permute(0, 2, 3, 1).flatten(0, 2).float()
-            hidden = hidden.permute(0, 2, 3, 1).flatten(0, 2).addmm_(detail, detail_weight)
-            logits = self._logits(hidden, novelty[:, 0, band].reshape(-1, 1), chosen)
-            bands.append(logits.mean(dim=1).view(len(context), -1, width))
-        return _anomaly(torch.cat(bands, dim=1))
+            detail = features.detail[0, :, band].permute(1, 2, 0).float()
+            bands.append(
+                self.combine(detail @ weight, terms, features.rows[band], features.columns, chosen)
+            )
+        return torch.cat(bands)[None]
+
+    def detail_term(self, chosen: slice = EVERY) -> tuple[Tensor, Tensor]:
+        """The weight and bias that take raw detail features to the hidden layer."""
+        scale = self.detail_scale
+        weight = self.weight[: len(scale.mean), chosen].flatten(1) * scale.scale[:, None]
+        return weight, self.bias[chosen].flatten() - scale.mean @ weight
+
+    def context_term(self, context: Tensor, chosen: slice = EVERY) -> Tensor:
+        """(1, C, h, w) described context to its (h, w, hidden + 1) input to the layer, then novelty."""
+        cells = context[0].permute(1, 2, 0)
+        weight = self.weight[self.context_inputs.start :, chosen].flatten(1)
+        return torch.cat([cells @ weight, cells[..., -1:]], dim=-1)
+
+    def combine(
+        self, detail: Tensor, terms: Tensor, rows: Tensor, columns: Tensor, chosen: slice = EVERY
+    ) -> Tensor:
+        """The (h, w) map of cells with a (h, w, hidden) `detail` term, at `rows` and `columns` of `terms`."""
+        near_rows, down = tiling.interpolation(rows.to(terms.device), len(terms))
+        near_columns, across = tiling.interpolation(columns.to(terms.device), terms.shape[1])
+        spread = across @ terms[near_rows, near_columns]
+        hidden = torch.addmm(detail.flatten(1), down, spread[..., :-1].flatten(1))
+        novelty = (down @ spread[..., -1]).view(-1, 1)
+        logits = self._logits(hidden.view(len(novelty), -1), novelty, chosen)
+        return _anomaly(logits.mean(dim=1)).view(len(rows), -1)
 
     def _logits(self, hidden: Tensor, novelty: Tensor, chosen: slice) -> Tensor:
         output = hidden.relu_() @ torch.block_diag(*self.out_weight[chosen]).T

@@ -83,3 +83,11 @@ def sample(values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     left, right, across = neighbours(columns.to(values.device), values.shape[1])
     upper, lower = (values[y, left].lerp(values[y, right], across[:, None]) for y in (top, bottom))
     return upper.lerp(lower, down[:, None])
+
+
+def interpolation(at: Tensor, count: int) -> tuple[slice, Tensor]:
+    """The run of cells that ascending positions lie on, and the matrix that interpolates it."""
+    at = at.clamp(0, count - 1)
+    near = slice(int(at[0]), min(int(at[-1]) + 2, count))
+    cells = torch.arange(near.start, near.stop, device=at.device)
+    return near, (1 - (at[:, None] - cells).abs()).clamp(min=0)

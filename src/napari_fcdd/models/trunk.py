@@ -1,7 +1,8 @@
 """A backbone cut down to the outputs that a model needs."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import timm
@@ -18,10 +19,18 @@ PROBE_SIDE = 256
 _PLAIN = ("Conv2d", "Conv2dSame")  # others standardise their weights, which would undo a fold
 
 
+@dataclass(frozen=True)
+class Layer:
+    field: Field
+    channels: int
+    lost_cells: int  # at the borders, to convolutions without padding
+
+
 class Trunk(nn.Module):
     """Maps (N, 3, H, W) values from 0 to 1 to the named modules' outputs.
 
-    `fields` and `channels` describe each output that is a map.
+    `layers` describes every node of the graph that gives a map, and `outputs` the outputs that do.
+    `nodes` names each output's node.
     """
 
     mean: Tensor
@@ -46,18 +55,20 @@ class Trunk(nn.Module):
         shapes: dict[str, torch.Size] = {}
 
         def probe(image: Tensor) -> dict[str, Tensor]:
-            outputs = self(image)
-            shapes.update({name: output.shape for name, output in outputs.items()})
-            return outputs
+            values: dict[str, Tensor] = {}
+            self.visit(image, values.setdefault)
+            shapes.update({name: value.shape for name, value in values.items()})
+            return values
 
-        self.fields: dict[str, Field] = trace_fields(
-            probe, torch.zeros(1, 3, PROBE_SIDE, PROBE_SIDE)
-        )
-        self.channels = {name: shapes[name][1] for name in self.fields}
-        # Convolutions without padding lose cells at the border.
-        self.lost_cells = {
-            name: PROBE_SIDE // field.stride - shapes[name][2]
-            for name, field in self.fields.items()
+        fields = trace_fields(probe, torch.zeros(1, 3, PROBE_SIDE, PROBE_SIDE))
+        self.layers = {
+            name: Layer(field, shapes[name][1], PROBE_SIDE // field.stride - shapes[name][2])
+            for name, field in fields.items()
+        }
+        ends: Any = self.graph.graph.output_node().args[0]
+        self.nodes: dict[str, str] = {name: node.name for name, node in ends.items()}
+        self.outputs = {
+            name: self.layers[node] for name, node in self.nodes.items() if node in fields
         }
 
     def normalise(self, pixels: Tensor) -> Tensor:
@@ -66,17 +77,33 @@ class Trunk(nn.Module):
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         return self.graph(self.normalise(pixels))
 
-    def tapped(self, pixels: Tensor, first: str) -> dict[str, Tensor]:
-        """As `forward`, recording gradients from the output `first` on, though all is frozen."""
-        start = self.graph.graph.output_node().args[0][first]  # type: ignore[index, call-overload]
+    def visit(self, pixels: Tensor, see: Callable[[str, Tensor], Tensor]) -> dict[str, Tensor]:
+        """As `forward`, passing each layer's output through `see` on the way."""
+        return _Visitor(self.graph, see).run(self.normalise(pixels))
 
-        class Tapping(fx.Interpreter):
-            def run_node(self, node: fx.Node) -> Any:
-                value = super().run_node(node)
-                # The copy lets an in-place activation follow.
-                return value.detach().requires_grad_().clone() if node is start else value
+    def tapped(
+        self, pixels: Tensor, layers: Collection[str]
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The outputs and the values of `layers`, with gradients recorded from the first of them."""
+        taps: dict[str, Tensor] = {}
 
-        return Tapping(self.graph).run(self.normalise(pixels))
+        def tap(name: str, value: Tensor) -> Tensor:
+            if name not in layers:
+                return value
+            taps[name] = value if value.requires_grad else value.detach().requires_grad_()
+            return taps[name].clone()  # an in-place activation may follow
+
+        return self.visit(pixels, tap), taps
+
+
+class _Visitor(fx.Interpreter):
+    def __init__(self, graph: fx.GraphModule, see: Callable[[str, Tensor], Tensor]) -> None:
+        super().__init__(graph)
+        self._see, self.extra_traceback = see, False
+
+    def run_node(self, node: fx.Node) -> Any:
+        value = super().run_node(node)
+        return self._see(node.name, value) if isinstance(value, Tensor) else value
 
 
 def _fold_batch_norm(module: fx.GraphModule) -> None:

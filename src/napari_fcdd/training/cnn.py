@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -218,7 +218,8 @@ class _Fitter:
                 optimiser.step()
                 schedule.step()
                 if whole or step % 20 == 0:
-                    self._listener(Progress(stage, step + 1, recipe.epochs * steps, loss.item()))
+                    done = Progress(stage, step + 1, recipe.epochs * steps, loss.item())
+                    self._listener(replace(done, stoppable=self.best is not None))
             with torch.no_grad():
                 checked = torch.cat(
                     [outputs(part, False).cpu() for part in task.validation.split(batch)]

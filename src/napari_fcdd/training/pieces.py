@@ -51,7 +51,7 @@ class PieceMaker:
     def __init__(self, network: Fcdd, survey: Survey, seed: int, listener: Listener) -> None:
         self._network, self._survey, self._seed, self._listener = network, survey, seed, listener
         encoders = {k: v for k, v in network.state_dict().items() if not k.startswith("head.")}
-        grids = [(e.grid, list(e.trunk.fields)) for e in (network.detail, network.context) if e]
+        grids = [(e.grid, list(e.trunk.outputs)) for e in (network.detail, network.context) if e]
         self._identity = checksum(encoders), grids, uses_bf16()
         self._folds = _assign_folds(survey.items, seed)
         self._sources: list[tuple[int, Tensor]] = []

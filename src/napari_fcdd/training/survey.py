@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from napari_fcdd.data.dataset import Dataset, Sample
 from napari_fcdd.data.files import digest
 from napari_fcdd.data.geometry import Geometry, Grid
-from napari_fcdd.data.images import read_image
+from napari_fcdd.data.images import ImageLike, read_image
 from napari_fcdd.data.preprocessing import Prepared, Preprocessing, choose_levels, value_range
 from napari_fcdd.data.template import Template
 from napari_fcdd.errors import InputError
@@ -71,12 +71,15 @@ class Outcome:
     stopped: bool = False
 
 
-def survey(dataset: Dataset, recipe: Recipe, listener: Listener) -> Survey:
+def survey(
+    dataset: Dataset, recipe: Recipe, crop_image: ImageLike | None, listener: Listener
+) -> Survey:
     cache = Cache()
     read = functools.lru_cache(maxsize=1)(read_image)
     template = None
     if recipe.crop:
-        template = Template.cut(read(recipe.crop_image or dataset.samples[0].path), recipe.crop)
+        reference = dataset.samples[0].path if crop_image is None else crop_image
+        template = Template.cut(read_image(reference), recipe.crop)
 
     def facts_of(sample: Sample) -> _Facts:
         image = read(sample.path)

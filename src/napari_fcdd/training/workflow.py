@@ -9,6 +9,7 @@ import torch
 
 from napari_fcdd.data.dataset import DataLike, Dataset, open_dataset
 from napari_fcdd.data.files import PathLike
+from napari_fcdd.data.images import ImageLike
 from napari_fcdd.errors import UsageError
 from napari_fcdd.evaluation.thresholds import choose_threshold
 from napari_fcdd.header import Calibration, ClassifierLayout, FcddLayout, Header, Threshold
@@ -33,6 +34,7 @@ def train(
     masks: PathLike | None = None,
     targets: PathLike | None = None,
     good: str | None = None,
+    crop_image: ImageLike | None = None,
     progress: Listener = silent,
     **settings: Any,
 ) -> Model:
@@ -48,6 +50,8 @@ def train(
         A CSV file of image names and measured values, to train a regression.
     good
         The good class's name, where the folders' names do not tell.
+    crop_image
+        The image on which the setting ``crop`` is measured; else the first one.
     progress
         Called as the work goes on. It may raise to cancel.
     **settings
@@ -65,7 +69,7 @@ def train(
     with torch.random.fork_rng(devices=[]):
         progress(Progress("Loading the backbone"))
         backbone = backbones.pretrained(recipe.backbone, recipe.weights, progress)
-        checked = survey(dataset, recipe, progress)
+        checked = survey(dataset, recipe, crop_image, progress)
         torch.manual_seed(recipe.seed)
         fit = _fit_fcdd if recipe.model == "fcdd" else _fit_cnn
         layout, network, outcome = fit(backbone, checked, recipe, progress)

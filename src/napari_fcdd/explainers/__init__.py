@@ -1,0 +1,1 @@
+"""Why a model gave its verdict: class activation maps, occlusion and activations."""

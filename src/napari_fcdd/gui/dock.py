@@ -1,0 +1,122 @@
+"""The dock: the current model, one tab per step, and the running job."""
+
+from contextlib import suppress
+
+from magicgui import widgets
+from napari.viewer import Viewer
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QShowEvent
+from qtpy.QtWidgets import QScrollArea, QSizePolicy, QTabWidget, QVBoxLayout, QWidget
+
+from napari_fcdd.errors import FcddError
+from napari_fcdd.gui.controls import Page, row
+from napari_fcdd.gui.evaluate_page import EvaluatePage
+from napari_fcdd.gui.explain_page import ExplainPage
+from napari_fcdd.gui.inspect_page import InspectPage
+from napari_fcdd.gui.status import Status
+from napari_fcdd.gui.train_page import TrainPage
+from napari_fcdd.gui.workspace import Workspace
+
+_open: dict[int, "Steps"] = {}
+
+
+class Dock(QWidget):
+    """A frame around the viewer's `Steps`, which outlive it: closing the dock loses nothing."""
+
+    def __init__(self, napari_viewer: Viewer) -> None:
+        super().__init__()
+        # Napari's proxy would wrap the layers too, which are told apart by identity.
+        viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self.steps = _open.get(id(viewer)) or _open.setdefault(id(viewer), Steps(viewer))
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(4, 2, 4, 2)
+        layout.addWidget(self.steps)
+        self.steps.frame = self  # or Python would collect this, and Qt the steps with it
+        self.setMinimumWidth(340)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+
+
+class Steps(QWidget):
+    def __init__(self, viewer: Viewer) -> None:
+        super().__init__()
+        self.frame: Dock | None = None
+        self.workspace = workspace = Workspace(viewer)
+        self.model_bar = _ModelBar(workspace)
+        self.train = TrainPage(workspace)
+        self.inspect = InspectPage(workspace)
+        self.evaluate = EvaluatePage(workspace, self.train.arguments)
+        self.explain = ExplainPage(workspace, self.evaluate.data.source)
+        self.status = Status(workspace)
+        self.tabs = QTabWidget()
+        pages = {
+            "Train": self.train,
+            "Inspect": self.inspect,
+            "Evaluate": self.evaluate,
+            "Explain": self.explain,
+        }
+        for number, (title, page) in enumerate(pages.items(), 1):
+            area = QScrollArea()
+            area.setWidgetResizable(True)
+            area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+            area.setWidget(page.native)
+            self.tabs.addTab(area, f"{number} {title}")
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.model_bar.native)
+        layout.addWidget(self.tabs, stretch=1)
+        layout.addWidget(self.status.native)
+        self._watching_window = False
+        workspace.model_changed.connect(self._lead_on)
+
+    def showEvent(self, event: QShowEvent | None) -> None:
+        """The worker starts when the dock is first seen, and ends with its window."""
+        window: QWidget = self
+        while parent := window.parentWidget():
+            window = parent
+        if not self._watching_window:
+            self._watching_window = True
+            key, runner = id(self.workspace.viewer), self.workspace.runner
+            window.destroyed.connect(lambda: (runner.close(), _open.pop(key, None)))
+            runner.warm_up()
+
+    def _lead_on(self) -> None:
+        if self.tabs.currentIndex() == 0:
+            self.tabs.setCurrentIndex(1)
+        with suppress(FcddError):  # no image is open yet
+            self.inspect.run()
+
+
+class _ModelBar(Page):
+    """Switches among the models of this window, and saves the current one."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.models = widgets.ComboBox(choices=self._choices, tooltip="The current model.")
+        self.models.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.save = self.action(
+            "Save…", "Write the model, with its threshold, as one file.", self._save
+        )
+        self.save.max_width = 70
+        self.append(row(self.models, self.save))
+        self.models.native.activated.connect(self._switch)
+        workspace.model_changed.connect(self._refresh)
+        workspace.runner.started.connect(lambda: setattr(self.models, "enabled", False))
+        workspace.runner.ended.connect(lambda: setattr(self.models, "enabled", True))
+
+    def _choices(self, _: object) -> list[tuple[str, int]]:
+        titles = [(model.label, index) for index, model in enumerate(self.workspace.models)]
+        return titles[::-1] or [("No model yet", 0)]
+
+    def _refresh(self) -> None:
+        self.models.reset_choices()
+        self.models.native.setCurrentIndex(0)
+
+    def _switch(self) -> None:
+        if self.workspace.models:
+            self.workspace.adopt(self.workspace.models[self.models.value])
+
+    def _save(self) -> None:
+        workspace = self.workspace
+        assert workspace.model
+        if path := self.ask_save("Save the model", f"{workspace.model.name}.fcdd"):
+            workspace.runner.submit("save", workspace.say_saved, model=workspace.model, path=path)

@@ -1,0 +1,131 @@
+"""The layers that the dock adds. They are known by identity, so renaming one does no harm."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from napari.layers import Image as ImageLayer
+from napari.layers import Layer
+from napari.viewer import Viewer
+from qtpy.QtCore import QTimer
+
+from napari_fcdd.errors import UsageError
+from napari_fcdd.gui.layers import Pair
+from napari_fcdd.gui.source import Source
+
+_TRANSFORMS = ("scale", "rotate", "shear", "translate", "affine", "units")
+
+_CORNERS = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
+
+
+@dataclass(frozen=True)
+class _Link:
+    group: object
+    source: Source
+    zoom: Pair
+    first: Pair
+
+
+class Overlays:
+    """Keeps each added layer on its source as that moves, and removes it when that goes."""
+
+    def __init__(self, viewer: Viewer) -> None:
+        self.viewer = viewer
+        self._links: dict[Layer, _Link] = {}
+        viewer.layers.events.removed.connect(self._forget)
+
+    def selected_source(self) -> Source:
+        """The selected image; a selected result stands for the image under it."""
+        layers = self.viewer.layers
+        layer = layers.selection.active
+        if layer in self._links:
+            layer = self._links[layer].source.layer
+        images = [
+            other for other in layers if isinstance(other, ImageLayer) and other not in self._links
+        ]
+        if layer not in images and len(images) != 1:
+            raise UsageError("Select an image layer." if images else "Open an image first.")
+        return Source.shown(layer if layer in images else images[0], self.viewer)
+
+    def has(self, layer: Layer) -> bool:
+        return any(layer is other for other in self.viewer.layers)
+
+    def of(self, group: object) -> list[Layer]:
+        return [layer for layer, link in self._links.items() if link.group is group]
+
+    def add(
+        self,
+        group: object,
+        layer: Layer,
+        source: Source,
+        zoom: Pair = (1, 1),
+        first: Pair = (0, 0),
+        at: int | None = None,
+    ) -> None:
+        """`layer` must already have the source's placement for `zoom` and `first`."""
+        self._links[layer] = _Link(group, source, zoom, first)
+        for name in _TRANSFORMS:
+            getattr(source.layer.events, name).connect(self._follow)
+        with self._view_kept():
+            self.viewer.layers.insert(len(self.viewer.layers) if at is None else at, layer)
+
+    def clear(self, group: object) -> None:
+        with self._view_kept():
+            for layer in self.of(group):
+                self.viewer.layers.remove(layer)
+
+    def zoom_to(self, source: Source, box: tuple[int, int, int, int]) -> None:
+        top, left, bottom, right = box
+        middle = np.array([top + bottom - 1, left + right - 1]) / 2
+        reach = max(64, bottom - top, right - left)
+        corners = source.to_world(middle + reach * _CORNERS)
+        camera = self.viewer.scene.camera
+        camera.center = (0, *corners.mean(axis=0)[self._order()])
+        camera.zoom = float(min(self._room() / np.ptp(corners, axis=0)))
+
+    def visible_area(self, source: Source) -> tuple[int, int, int, int]:
+        """Top, left, height and width of the source's pixels that are on screen."""
+        camera = self.viewer.scene.camera
+        half = self._room() / camera.zoom / 2
+        corners = np.array(camera.center[-2:])[self._order()] + half * _CORNERS
+        pixels = source.from_world(corners)
+        start, stop = (
+            np.clip(at, 0, source.shape).astype(int)
+            for at in (pixels.min(axis=0), pixels.max(axis=0) + 1)
+        )
+        top, left, height, width = (*start.tolist(), *(stop - start).tolist())
+        return top, left, height, width
+
+    def _order(self) -> np.ndarray:
+        """Swaps a pair between the screen's order of axes and the world's."""
+        return np.argsort(self.viewer.dims.displayed)
+
+    def _room(self) -> np.ndarray:
+        """One grid cell's size in screen pixels, along the world's axes."""
+        canvas = self.viewer.canvas
+        return np.divide(canvas.size, canvas.grid.actual_shape(self.viewer.layers))[self._order()]
+
+    @contextmanager
+    def _view_kept(self) -> Iterator[None]:
+        layers = self.viewer.layers
+        selected = layers.selection.active
+        yield
+        if selected is not None and self.has(selected):
+            layers.selection.active = selected
+
+    def _follow(self) -> None:
+        for layer, link in self._links.items():
+            for name, value in link.source.placement(link.zoom, link.first).items():
+                setattr(layer, name, value)
+
+    def _forget(self, event: Any) -> None:
+        self._links.pop(event.value, None)
+        # Later, since napari may be in the middle of removing several layers.
+        QTimer.singleShot(0, self._remove_orphans)
+
+    def _remove_orphans(self) -> None:
+        for layer, link in list(self._links.items()):
+            if self.has(layer) and not self.has(link.source.layer):
+                self.viewer.layers.remove(layer)

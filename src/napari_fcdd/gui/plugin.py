@@ -1,0 +1,48 @@
+"""Napari's other ways in: dropping a model file, the sample, and the demo command."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import napari
+from qtpy.QtCore import QTimer
+
+from napari_fcdd import demo
+
+if TYPE_CHECKING:
+    from napari_fcdd.gui.dock import Steps
+
+
+def open_dock(viewer: "napari.Viewer") -> "Steps":
+    frame, dock = viewer.window.add_plugin_dock_widget("napari-fcdd", "Find defects")
+    frame.show()
+    return dock.steps
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
+    if isinstance(path, list) or napari.current_viewer() is None:
+        return None
+
+    def read(path: str) -> list[Any]:
+        open_dock(napari.current_viewer()).workspace.open_model(Path(path))
+        return [(None,)]  # napari's sign for a file that was read but makes no layer
+
+    return read
+
+
+def open_sample() -> list[Any]:
+    """Give napari the photo, then train on others like it; its heat map follows."""
+    if viewer := napari.current_viewer():
+
+        def train() -> None:
+            workspace = open_dock(viewer).workspace
+            workspace.runner.submit("train_demo", workspace.adopt)
+
+        QTimer.singleShot(0, train)
+    photo, _ = demo.fibres(demo.SAMPLE_SEED, defects=4)
+    return [(photo, {"name": "synthetic fibres"}, "image")]
+
+
+def run_demo() -> None:
+    napari.Viewer(title="napari-fcdd demo").open_sample("napari-fcdd", "fibres")
+    napari.run()

@@ -1,0 +1,1 @@
+"""The worker process, which runs torch so that the viewer need not."""

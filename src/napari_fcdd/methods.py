@@ -1,0 +1,21 @@
+"""The explainers' names, apart from their code so that the command and the dock start quickly."""
+
+from typing import Literal
+
+METHODS = {
+    "fcdd": "FCDD map",
+    "gradcam": "Grad-CAM",
+    "gradcam++": "Grad-CAM++",
+    "hirescam": "HiResCAM",
+    "layercam": "LayerCAM",
+    "eigencam": "EigenCAM",
+    "occlusion": "Occlusion",
+}
+Fill = Literal["mean", "blur", "copy"]
+
+
+def methods_for(kind: str) -> list[str]:
+    """The methods that make sense for a kind of model."""
+    return (
+        ["occlusion"] if kind == "onnx" else [m for m in METHODS if m != "fcdd" or kind == "fcdd"]
+    )

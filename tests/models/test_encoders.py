@@ -1,0 +1,133 @@
+import functools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from napari_fcdd import UsageError
+from napari_fcdd.data.preprocessing import Prepared
+from napari_fcdd.models import backbones, tiling, winograd
+from napari_fcdd.models.encoder import Encoder
+from napari_fcdd.models.fcdd import Fcdd, plan_fcdd
+from napari_fcdd.recipe import BACKBONES
+
+LISTED = [*BACKBONES.values(), "convnext_atto", "tf_efficientnet_lite0", "torchvision/resnet18"]
+
+
+@functools.lru_cache(maxsize=2)
+def network(name, paper=False):
+    torch.manual_seed(0)
+    backbone = backbones.build(name)
+    return Fcdd(plan_fcdd(backbone, paper=paper, typical_side=300), backbone).eval()
+
+
+def picture(height, width):
+    return Prepared.of(np.random.default_rng(0).random((height, width, 1), np.float32))
+
+
+@pytest.mark.parametrize("name", LISTED)
+def test_geometry_matches_the_networks_real_response(name):
+    """A NaN in one row of pixels spoils exactly the cells whose derived field holds that row."""
+    trunk = network(name).detail.trunk
+    for layer in trunk.modules():  # the gates would spread it everywhere
+        if type(layer).__name__ == "SqueezeExcite":
+            layer.forward = lambda values: values
+    for row in range(160, 168):
+        pixels = torch.rand(1, 3, 320, 48)
+        pixels[..., row, :] = torch.nan
+        for stage, output in trunk(pixels).items():
+            field = trunk.outputs[stage].field
+            starts = torch.arange(output.shape[2]) * field.stride
+            derived = (starts + field.first <= row) & (row <= starts + field.last)
+            assert output[0].isnan().any(dim=2).any(dim=0).tolist() == derived.tolist()
+    network.cache_clear()
+
+
+def test_the_papers_network():
+    paper = network("vgg19", paper=True)
+    layers = [
+        m
+        for m in paper.modules()
+        if isinstance(m, nn.Conv2d | nn.ReLU | nn.MaxPool2d | nn.BatchNorm2d)
+    ]
+    spelt = "".join(type(m).__name__.removeprefix("Wide")[0] for m in layers)
+    assert spelt == "CRCRM" * 2 + "CR" * 4 + "M" + "CR" * 4 + "CBR" * 2 + "C"
+    assert len(spelt) + 2 == 36  # with the input and the pseudo-Huber layer
+    shapes = [tuple(m.weight.shape) for m in paper.head.modules() if isinstance(m, nn.Conv2d)]
+    assert shapes == [(512, 512, 3, 3), (512, 512, 3, 3), (1, 512, 1, 1)]
+    reading = paper.read(picture(224, 224))
+    assert reading.cells.shape == (28, 28)
+    assert reading.outputs[0] == pytest.approx(reading.cells.mean())
+    assert (paper.field.size, paper.grid.stride, paper.grid.offset) == (148, 8, 3.5)
+
+
+def test_the_folded_encoder_equals_timms_network():
+    backbone = backbones.pretrained("resnet18")
+    pixels = torch.rand(1, 3, 240, 256)
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (backbone.mean, backbone.std))
+    with torch.no_grad():
+        expected = backbone.net.forward_intermediates((pixels - mean) / std, indices=[3])[1][0]
+    encoder = Encoder(backbone, ["layer3"])
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in encoder.modules())
+    torch.testing.assert_close(encoder(pixels), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet18", "torchvision/googlenet", "inception_v3", "tf_efficientnet_lite0"]
+)
+@settings(max_examples=4)
+@given(st.integers(1, 420), st.integers(1, 420), st.integers(14, 30))
+def test_tiles_equal_one_pass(name, height, width, tile):
+    image = picture(height + 1, 421 - width)
+    for encoder in (network(name).detail, network(name).context):
+        assert encoder.exact
+        window = tiling.whole(encoder.shape(image.shape))
+        whole = encoder(encoder.read(image, *(slice(0, encoder.padded(n)) for n in image.shape)))
+        encoder.tile = tile // encoder.reduction
+        scale = float(whole.abs().max())
+        torch.testing.assert_close(
+            encoder.features(image, window), whole[..., *window], atol=1e-4 * scale, rtol=0
+        )
+
+
+def test_a_backbone_that_sees_the_whole_image_leaves_no_seam():
+    backbone = backbones.pretrained("mobilenetv3")
+    encoder = Encoder(backbone, [backbone.stages()[8]])
+    assert not encoder.exact
+    # Along a ramp, every tile's gates differ.
+    ramp = Prepared.of(
+        np.tile(np.linspace(0, 1, 1600, dtype=np.float32)[None, :, None], (64, 1, 1))
+    )
+    window = tiling.whole(encoder.shape(ramp.shape))
+    encoder.tile = 50
+    features = encoder.features(ramp, window)
+    steps = features[0, :, 4].diff().norm(dim=0)
+    assert all(
+        steps[join - 1] < 1.5 * steps[join - 6 : join + 5].median() for join in (50, 100, 150)
+    )
+    part = (window[0], slice(45, 120))
+    torch.testing.assert_close(encoder.features(ramp, part), features[..., *part])
+
+
+@given(st.integers(1, 20), st.integers(3, 20), st.integers(0, 1))
+def test_winograd_equals_convolution_and_its_gradients(height, width, padding):
+    torch.manual_seed(0)
+    values = torch.randn(2, 5, height + 2, width, requires_grad=True)
+    weight, bias = torch.randn(7, 5, 3, 3, requires_grad=True), torch.randn(7)
+    ours = winograd.convolve(values, winograd.transform_kernel(weight), bias, padding)
+    theirs = nn.functional.conv2d(values, weight, bias, padding=padding)
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+    push = torch.randn_like(theirs)
+    gradients = (torch.autograd.grad(out, [values, weight], push) for out in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=5e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "name", ["no-such-net", "vit_tiny_patch16_224", "hf-hub:timm/resnet18.a1_in1k"]
+)
+def test_unusable_backbones_are_refused(name):
+    with pytest.raises(UsageError, match=r"[Bb]ackbone"):
+        backbones.build(name)

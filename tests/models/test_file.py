@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.torch
+import torch
+from support import run_python, save
+
+import napari_fcdd as nf
+
+
+@pytest.mark.parametrize("kind", ["fcdd", "paper", "cnn"])
+def test_a_reloaded_model_is_the_same(kind, request, defective, tmp_path):
+    model = request.getfixturevalue(kind).with_threshold(0.123)
+    model.save(tmp_path / "m.fcdd")
+    loaded = nf.load(tmp_path / "m.fcdd")
+    assert loaded.header == model.header
+    before, after = model.predict(defective[0]), loaded.predict(defective[0])
+    assert (after.score, after.verdict, after.threshold) == (before.score, before.verdict, 0.123)
+    np.testing.assert_array_equal(after.heatmap, before.heatmap)
+
+
+def test_loading_needs_no_network_and_no_downloaded_weights(fcdd, fcdd_file, defective, tmp_path):
+    script = """
+import os, sys
+os.environ["HF_HOME"] = os.environ["HF_HUB_CACHE"] = os.environ["TORCH_HOME"] = sys.argv[3]
+def refuse(event, _):
+    if event in ("socket.connect", "socket.getaddrinfo", "pickle.find_class"):
+        os._exit(9)
+import napari_fcdd as nf
+load = nf.load
+sys.addaudithook(refuse)
+print(load(sys.argv[1]).predict(sys.argv[2]).score)
+"""
+    printed = run_python(script, fcdd_file, save(tmp_path / "a.png", defective[0]), tmp_path)
+    assert float(printed) == pytest.approx(fcdd.predict(defective[0]).score, rel=1e-5)
+
+
+def test_the_file_tells_nothing_of_the_makers_folders(fcdd_file, parts):
+    with safetensors.safe_open(fcdd_file, "pt") as file:
+        assert parts.name not in file.metadata()["napari-fcdd"]
+
+
+def rewritten(source, target, **changes):
+    with safetensors.safe_open(source, "pt") as file:
+        header = json.loads(file.metadata()["napari-fcdd"]) | changes
+    safetensors.torch.save_file(
+        safetensors.torch.load_file(source), target, {"napari-fcdd": json.dumps(header)}
+    )
+
+
+def test_bad_files_are_named_with_their_cause(fcdd_file, tmp_path):
+    (tmp_path / "cut").write_bytes(fcdd_file.read_bytes()[:-100])
+    (tmp_path / "text").write_text("not a model")
+    safetensors.torch.save_file({"weight": torch.ones(1)}, tmp_path / "bare")
+    rewritten(fcdd_file, tmp_path / "newer", format=99, unheard_of=1)
+    rewritten(fcdd_file, tmp_path / "damaged", threshold="high")
+    causes = {"cut": "not a whole", "text": "not a whole", "bare": "bare weights", "newer": "newer"}
+    for name, cause in (causes | {"damaged": "damaged", "absent": "no such file"}).items():
+        with pytest.raises(nf.InputError, match=f"{name}: .*{cause}"):
+            nf.load(tmp_path / name)
+
+
+def test_a_full_disk_leaves_the_earlier_file_whole(fcdd, tmp_path, monkeypatch):
+    def fill_up(path, content):
+        path.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "m.fcdd").write_text("earlier")
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.raises(nf.InputError, match=r"m\.fcdd: cannot be written \(No space"):
+        fcdd.save(tmp_path / "m.fcdd")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]

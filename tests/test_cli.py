@@ -1,0 +1,98 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+from support import export_onnx, read_rows, run_python, save, tiny_classifier
+
+import napari_fcdd as nf
+from napari_fcdd.cli import main
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["napari-fcdd", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed.err if status else printed.out
+
+    return run
+
+
+def test_the_command_gives_the_apis_score(run, fcdd, parts, tmp_path):
+    run("train", parts / "train", "--masks", parts / "train/masks", "-o", tmp_path / "m.fcdd")
+    run("predict", tmp_path / "m.fcdd", parts / "test/defective", "-o", tmp_path, "--maps")
+    for name, row in read_rows(tmp_path / "results.csv").items():
+        result = fcdd.predict(parts / "test/defective" / name)
+        assert (float(row["score"]), row["verdict"]) == (result.score, "defect")
+        assert tifffile.imread(tmp_path / f"maps/{name}.tif").shape == result.heatmap.shape
+
+
+def test_recipe_options_reach_the_model(run, spots, tmp_path):
+    options = "--model cnn --size 64 --no-augment --seed 3 --rule false-rejects --rate 10"
+    run("train", spots / "train", "-o", tmp_path / "m", *options.split())
+    header = nf.load(tmp_path / "m").header
+    assert (header.size, header.recipe.augment, header.recipe.seed) == ((64, 64), False, 3)
+    assert (header.threshold.rule, header.threshold.rate) == ("false-rejects", 10)
+
+
+def test_evaluate_prints_plain_json_and_writes_the_report(run, fcdd_file, parts, tmp_path):
+    figures = json.loads(
+        run("evaluate", fcdd_file, parts, "--json", "--report", tmp_path / "r.html")
+    )
+    assert [figures[key] for key in ("accuracy", "precision", "recall", "f1", "auroc")] == [1] * 5
+    assert "Caught 4 of 4" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert run("evaluate", fcdd_file, parts / "test").startswith("Caught 4 of 4")
+
+
+def test_crossval(run, spots):
+    printed = run(
+        "crossval", spots / "train", "--folds", 2, "--model", "cnn", "--size", 64, "--json"
+    )
+    assert json.loads(printed)["images"] == 36
+
+
+def test_explain_and_rank(run, fcdd, fcdd_file, parts, tmp_path):
+    photo = parts / "test/defective/synthetic_104.png"
+    run("explain", fcdd_file, photo, "--method", "gradcam", "-o", tmp_path / "g.tif")
+    np.testing.assert_array_equal(
+        tifffile.imread(tmp_path / "g.tif"), nf.explain(fcdd, photo, "gradcam").heatmap
+    )
+    run("explain", fcdd_file, photo, "--method", "fcdd,layercam", "-o", tmp_path / "both.pdf")
+    assert (tmp_path / "both.pdf").read_bytes().startswith(b"%PDF")
+    ranking = json.loads(
+        run("rank", fcdd_file, parts / "test", "--methods", "fcdd,gradcam", "--json")
+    )
+    assert (ranking["images"], ranking["rows"][0]["peak_hit"]) == (4, 1)
+
+
+def test_threshold_and_import(run, fcdd_file, tmp_path):
+    run("threshold", fcdd_file, "--value", 7, "-o", tmp_path / "t")
+    assert nf.load(tmp_path / "t").threshold == 7
+    graph = export_onnx(tiny_classifier(), tmp_path / "n.onnx")
+    assert "--classes, --normalisation" in run("import", graph, "-o", tmp_path / "i", status=2)
+    run("import", graph, "-o", tmp_path / "i", "--classes", "ok, crack", "--normalisation", "0-255")
+    assert nf.load(tmp_path / "i").header.good == "ok"
+
+
+def test_exit_statuses(run, fcdd_file, defective, tmp_path):
+    save(tmp_path / "d/a/1.png", defective[0])
+    save(tmp_path / "d/b/2.png", defective[0][::-1])
+    (tmp_path / "d/b/3.png").write_text("")
+    assert "--good" in run("train", tmp_path / "d", "-o", tmp_path / "m", status=2)
+    assert "size" in run("train", tmp_path / "d", "-o", tmp_path / "m", "--size", 3, status=2)
+    assert "3.png" in run("train", tmp_path / "d", "-o", tmp_path / "m", "--good", "a", status=1)
+    assert "3.png" in run("predict", fcdd_file, tmp_path / "d", "-o", tmp_path / "out", status=1)
+    assert len(read_rows(tmp_path / "out/results.csv")) == 3
+    assert "1.png" in run(
+        "predict", tmp_path / "d/a/1.png", tmp_path / "d", "-o", tmp_path, status=1
+    )
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, napari_fcdd.cli; print({'torch', 'numpy', 'napari'} & set(sys.modules))"
+    assert run_python(script).strip() == "set()"

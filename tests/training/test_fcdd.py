@@ -1,0 +1,182 @@
+import math
+import shutil
+
+import huggingface_hub
+import numpy as np
+import pytest
+import tifffile
+import torch
+from support import SHAPE, distance_to, noise, peak, save
+
+import napari_fcdd as nf
+from napari_fcdd.data.images import read_image
+from napari_fcdd.demo import fibres
+from napari_fcdd.models.encoder import Encoder
+from napari_fcdd.models.heads import MEMBERS, pseudo_huber
+from napari_fcdd.training.cache import Cache
+from napari_fcdd.training.losses import defect_loss, map_loss
+
+
+def test_the_map_and_the_loss_equal_hand_calculations():
+    anomaly = pseudo_huber(torch.tensor([[[0.0, 0.75], [-2.4, 4 / 3]]]))
+    torch.testing.assert_close(anomaly, torch.tensor([[[0, 0.25], [1.6, 2 / 3]]]))
+    mean, ones = (0.25 + 1.6 + 2 / 3) / 4, torch.ones(1, 2, 2)
+    mask = torch.tensor([[[0.0, 0], [1, 0]]])
+    assert map_loss(anomaly, 0 * ones, ones) == pytest.approx(mean)
+    assert map_loss(anomaly, ones, 0 * ones) == pytest.approx(-math.log(1 - math.exp(-mean)))
+    assert map_loss(anomaly, mask, 1 - mask) == pytest.approx(
+        mean - 0.4 - math.log(1 - math.exp(-0.4))
+    )
+
+
+def test_the_formulas_do_not_cancel_near_zero():
+    assert pseudo_huber(torch.tensor(1e-4)) == pytest.approx(5e-9, rel=1e-4)
+    assert defect_loss(torch.tensor(5e-9)) == pytest.approx(-math.log(5e-9), rel=1e-4)
+
+
+def test_the_score_equals_a_hand_calculation(fcdd, defective):
+    """The head, written out in NumPy for the hottest cell."""
+    result = fcdd.predict(defective[0])
+    row, column = peak(result.cells)
+    image = fcdd.prepare(read_image(defective[0]))
+    features = fcdd.network.features(image, (slice(row, row + 1), slice(column, column + 1)))
+    w = {name: value.numpy() for name, value in fcdd.network.head.state_dict().items()}
+    detail = (features.detail.numpy().ravel() - w["detail_scale.mean"]) * w["detail_scale.scale"]
+    context = 0
+    for y, x in np.ndindex(features.context.shape[2:]):
+        cell = (features.context[0, :, y, x].numpy() - w["context_scale.mean"]) * w[
+            "context_scale.scale"
+        ]
+        distance = np.linalg.norm(
+            cell @ w["novelty.whitening"] - w["novelty.prototypes"], axis=1
+        ).min()
+        novelty = (distance - w["novelty.spread"][0]) / w["novelty.spread"][1]
+        share = (1 - abs(float(features.rows) - y)) * (1 - abs(float(features.columns) - x))
+        context = context + share * np.append(cell / 2, novelty)
+    hidden = np.maximum(
+        np.einsum("i,imh->mh", np.append(detail, context), w["weight"]) + w["bias"], 0
+    )
+    logit = np.mean((hidden * w["out_weight"]).sum(axis=1) + w["out_bias"]) + context[-1] / 4
+    assert result.score == pytest.approx(math.hypot(np.logaddexp(0, logit), 1) - 1, rel=1e-3)
+
+
+def test_new_images_are_judged_right(fcdd, parts):
+    figures = nf.evaluate(fcdd, parts / "test").metrics
+    assert (figures["accuracy"], figures["peak_hit"]) == (1, 1)
+
+
+@pytest.mark.parametrize("kept", [["good", "defective"], ["good"]], ids=["labels", "good alone"])
+def test_it_learns_without_masks(parts, kept):
+    model = nf.train({name: parts / "train" / name for name in kept}, epochs=12)
+    figures = nf.evaluate(model, parts / "test").metrics
+    assert figures["auroc"] >= 0.9
+    assert figures["peak_hit"] >= 0.75
+
+
+def test_it_learns_from_one_good_colour_image_of_twelve_bits(tmp_path, defective):
+    def tinted(photo):
+        return photo[..., None] * np.array([16, 12, 8], np.uint16)
+
+    (tmp_path / "good").mkdir()
+    tifffile.imwrite(tmp_path / "good/a.tif", tinted(fibres(0, shape=(400, 300))[0]))
+    model = nf.train(tmp_path, epochs=12)
+    assert model.header.levels == {"uint16": (0, 4095)}
+    assert distance_to(defective[1], peak(model.predict(tinted(defective[0])).heatmap)) <= 8
+
+
+def test_a_mix_of_masks_and_labels_is_used_and_noted(parts, tmp_path):
+    shutil.copytree(parts / "train", tmp_path / "d")
+    for mask in sorted((tmp_path / "d/masks").iterdir())[:5]:
+        mask.unlink()
+    model = nf.train(tmp_path / "d", epochs=12)
+    assert "5 defective image(s) have no mask" in model.header.notes[0]
+    assert nf.evaluate(model, parts / "test").metrics["auroc"] == 1
+
+
+def test_held_out_scores_do_not_flatter_a_head_that_memorises(tmp_path):
+    """With random labels, training scores separate perfectly; held-out ones must not."""
+    for seed in range(32):
+        save(tmp_path / ("good", "bad")[seed % 2] / f"{seed}.png", noise((48, 48), seed))
+    scores = nf.train(tmp_path, epochs=12).header.calibration
+    assert (len(scores.good), len(scores.defective), MEMBERS) == (16, 16, 4)
+    assert 0.2 < np.mean(np.subtract.outer(scores.defective, scores.good) > 0) < 0.8
+
+
+def test_a_second_training_fits_only_the_head_and_repeats_the_first(fcdd, parts, monkeypatch):
+    before = sorted(parts.rglob("*"))
+    monkeypatch.setattr(Encoder, "features", None)
+    again = nf.train(parts / "train")
+    assert again.header.calibration == fcdd.header.calibration
+    assert sorted(parts.rglob("*")) == before
+
+
+def test_the_cache_keeps_its_cap_and_mends_damage(tmp_path, monkeypatch):
+    monkeypatch.setenv("NAPARI_FCDD_CACHE", str(tmp_path))
+    monkeypatch.setenv("NAPARI_FCDD_CACHE_GB", "0.0001")
+    computed = []
+
+    def get(cache, key):
+        return cache.get(key, lambda: computed.append(key) or {"x": torch.full((10_000,), key)})[
+            "x"
+        ]
+
+    first = Cache()
+    assert [get(first, key)[0] for key in (1.0, 2.0, 3.0, 1.0, 2.0, 3.0)] == [1, 2, 3, 1, 2, 3]
+    assert computed == [1, 2, 3, 3]  # a job never evicts its own entries
+    get(Cache(), 3.0)
+    assert sum(path.stat().st_size for path in tmp_path.rglob("features/*")) < 100_000
+    for path in tmp_path.rglob("features/*"):
+        path.write_bytes(path.read_bytes()[:-4] + b"oops")
+    assert (get(Cache(), 3.0) == 3).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "message"),
+    [
+        ("masks/synthetic_09.png", noise((5, 5)), "synthetic_09.png: the mask is 5×5"),
+        ("masks/synthetic_01.png", noise(SHAPE), "marks a defect on the good image"),
+        ("defective/copy.bmp", fibres(0, shape=SHAPE)[0], "is the same picture as"),
+    ],
+)
+def test_faulty_data_is_refused_before_any_feature_is_computed(
+    parts, tmp_path, name, pixels, message
+):
+    shutil.copytree(parts / "train", tmp_path / "d")
+    save(tmp_path / "d" / name, pixels)
+    stages = set()
+    with pytest.raises(nf.InputError, match=message):
+        nf.train(tmp_path / "d", progress=lambda step: stages.add(step.stage))
+    assert "Computing features" not in stages
+
+
+def test_a_first_download_says_so_and_its_failure_is_no_random_network(parts, monkeypatch):
+    def offline(*_):
+        raise OSError("no connection")
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    stages = []
+    with pytest.raises(nf.InputError, match=r"could not be downloaded .*--weights"):
+        nf.train(parts / "train", progress=lambda step: stages.append(step.stage))
+    assert stages[-1].startswith("Downloading")
+
+
+def test_the_paper_preset_takes_its_threshold_from_the_training_scores(paper, parts):
+    good, bad = (
+        [paper.predict(path).score for path in (parts / "train" / name).iterdir()]
+        for name in ("good", "defective")
+    )
+    apart = max(good) < min(bad)
+    expected = (max(good) + min(bad)) / 2 if apart else (np.mean(good) + np.mean(bad)) / 2
+    assert paper.threshold == pytest.approx(expected, rel=1e-2)
+    assert not paper.header.calibration.held_out
+
+
+def test_bfloat16_gives_the_same_verdicts(fcdd, parts, monkeypatch):
+    paths = sorted(parts.glob("test/[gd]*/*"))[3:5]
+    exact = [fcdd.predict(path) for path in paths]
+    monkeypatch.setenv("NAPARI_FCDD_PRECISION", "bf16")
+    for path, expected in zip(paths, exact, strict=True):
+        result = fcdd.predict(path)
+        assert result.verdict == expected.verdict
+        assert 0 < abs(result.score - expected.score) < 0.1 * max(fcdd.threshold, expected.score)
