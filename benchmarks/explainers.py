@@ -47,7 +47,8 @@ def vgg():
     ours = seconds(lambda: maps.update(ours=nf.explain(model, photo, "occlusion").heatmap), 3)
     theirs, correlation = seconds(captum), np.corrcoef([np.ravel(m) for m in maps.values()])[0, 1]
     print(
-        f"occlusion: ours {ours:.2f} s, Captum {theirs:.2f} s, ratio {theirs / ours:.1f}, r = {correlation:.6f}"
+        f"occlusion: ours {ours:.2f} s, Captum {theirs:.2f} s, ratio {theirs / ours:.1f}, "
+        f"r = {correlation:.6f}"
     )
 
     ours = seconds(lambda: nf.explain(model, photo, "gradcam").heatmap, 7)

@@ -3,7 +3,7 @@ import shutil
 import tempfile
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 # Exactness is tested in float32 on the processor, whatever this machine could do faster.
 os.environ |= {"NAPARI_FCDD_DEVICE": "cpu", "NAPARI_FCDD_PRECISION": "float32"}
@@ -14,7 +14,14 @@ from support import SHAPE, save
 import napari_fcdd as nf
 from napari_fcdd.demo import fibres, write_fibres
 
-settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.register_profile(
+    "quick",
+    phases=[Phase.generate],
+    max_examples=30,
+    deadline=None,
+    derandomize=True,
+    database=None,
+)
 settings.load_profile("quick")
 
 

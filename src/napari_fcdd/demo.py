@@ -1,6 +1,7 @@
 """Synthetic photos of a fibrous material, with hairline splits and frayed tips."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -45,7 +46,7 @@ def fibres(
         column = int(rng.uniform(0.12, 0.88) * width)
         if (seed + number) % 2:  # a split runs along the middle of a fibre
             start = int(rng.uniform(0.25, 0.75) * height)
-            along = np.arange(start, min(start + rng.integers(30, 70), height))
+            along = np.arange(start, min(start + int(rng.integers(30, 70)), height))
             middle = (
                 fibre[start, column] + 0.5 + rng.uniform(-0.2, 0.2) * np.linspace(-1, 1, along.size)
             )
@@ -63,7 +64,9 @@ def fibres(
     return (255 * photo.clip(0, 1)).astype(np.uint8), mask
 
 
-def _mark(photo: NDArray[np.float32], mask: NDArray[np.bool_], strands: list, grey: float) -> None:  # type: ignore[type-arg]
+def _mark(
+    photo: NDArray[np.float32], mask: NDArray[np.bool_], strands: list[Any], grey: float
+) -> None:
     rows, columns = np.clip(np.hstack(strands), 0, np.subtract(photo.shape, 1)[:, None])
     top, left = max(rows.min() - 4, 0), max(columns.min() - 4, 0)
     window = slice(top, rows.max() + 5), slice(left, columns.max() + 5)

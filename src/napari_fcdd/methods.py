@@ -11,7 +11,7 @@ METHODS = {
     "eigencam": "EigenCAM",
     "occlusion": "Occlusion",
 }
-Fill = Literal["mean", "blur", "copy"]
+Fill = Literal["match", "mean", "blur"]
 
 
 def methods_for(kind: str) -> list[str]:

@@ -1,6 +1,6 @@
 name: napari-fcdd
 display_name: FCDD inspection
-categories: ["Annotation", "Image Processing", "Machine Learning", "Measurement"]
+categories: ["Annotation", "Image Processing", "Measurement", "Visualization"]
 contributions:
   commands:
     - id: napari-fcdd.dock

@@ -1,4 +1,4 @@
-"""The training settings, declared once. The command's options and the dock's fields come from here."""
+"""The training settings, declared once. The command's options and the dock's fields follow."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -78,7 +78,7 @@ class Recipe(BaseModel):
 
 
 _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
-    ("fcdd", "default"): {"backbone": "resnet18", "epochs": 28, "learning_rate": 4e-3},
+    ("fcdd", "default"): {"backbone": "resnet18", "epochs": 36, "learning_rate": 4e-3},
     ("fcdd", "paper"): {"backbone": "vgg19", "size": 224, "epochs": 10, "learning_rate": 1e-4},
     ("cnn", "default"): {"backbone": "resnet18", "size": 320, "epochs": 12, "learning_rate": 1e-3},
     ("cnn", "paper"): {"backbone": "vgg19", "size": 224, "epochs": 10, "learning_rate": 1e-3},

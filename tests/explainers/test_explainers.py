@@ -67,7 +67,9 @@ def assert_close(ours, theirs, share=2e-3):
 def test_occlusion_equals_captums(name, tmp_path):
     net, model = imported(name, tmp_path)
     theirs = captum(lambda x: net(x).diff()[:, 0], PIXELS, 37, 22)
-    assert_close(nf.explain(model, PHOTO, "occlusion", window=37, stride=22).heatmap, theirs)
+    assert_close(
+        nf.explain(model, PHOTO, "occlusion", window=37, stride=22, fill="mean").heatmap, theirs
+    )
 
 
 def test_occlusion_of_onnx_equals_captums(tmp_path):
@@ -75,7 +77,7 @@ def test_occlusion_of_onnx_equals_captums(tmp_path):
     path = export_onnx(net, tmp_path / "n.onnx", softmax=True)
     model = nf.import_model(path, classes=["good", "bad"], normalisation="0-1")
     theirs = captum(lambda x: net(x).diff()[:, 0], PIXELS[..., :64, :64], 13, 6)
-    assert_close(nf.explain(model, PHOTO[:64, :64]).heatmap, theirs, 5e-3)
+    assert_close(nf.explain(model, PHOTO[:64, :64], fill="mean").heatmap, theirs, 5e-3)
     with pytest.raises(nf.UsageError, match="occlusion"):
         nf.explain(model, PHOTO, "gradcam")
 
@@ -152,12 +154,14 @@ def test_a_classifiers_own_map_is_its_grad_cam(cnn, spots):
 
 
 def scene(seed, cue):
-    """A part with a patterned rim somewhere on a wide table; the cue is a blot on the part."""
+    """A faintly patterned part somewhere on a wide table; the cue is a blot on the part."""
     rng = np.random.default_rng(seed)
-    photo, mask = 20 + noise((220, 420), seed) // 30, np.zeros((220, 420), bool)
+    photo, mask = 105 + noise((220, 420), seed) // 60, np.zeros((220, 420), bool)
     top, left = rng.integers(10, 50), rng.integers(10, 150)
-    photo[top : top + 160, left : left + 256] += 60
-    photo[top + 6 : top + 154, left + 6 : left + 250] += 50
+    waves = np.outer(
+        np.sin(np.linspace(0, np.pi, 160)), np.sin(np.linspace(0, 3 * np.pi, 256)) ** 2
+    )
+    photo[top : top + 160, left : left + 256] += (3 + 55 * waves).astype(np.uint8)
     if cue:
         y, x = top + rng.integers(25, 110), left + rng.integers(25, 200)
         mask[y : y + 24, x : x + 24] = True
@@ -171,7 +175,9 @@ def scene(seed, cue):
 def cropping(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
     for seed in range(16):
-        save(folder / ("good", "bad")[seed % 2] / f"{seed}.png", scene(seed, seed % 2)[0])
+        photo, mask, _ = scene(seed, seed % 2)
+        save(folder / ("good", "bad")[seed % 2] / f"{seed}.png", photo)
+        save(folder / "masks" / f"{seed}.png", mask)
     reference, _, box = scene(0, False)
     nf.train(folder, crop=box, crop_image=reference, **request.param).save(folder / "m.fcdd")
     return nf.load(folder / "m.fcdd")
@@ -193,7 +199,7 @@ def test_a_good_part_does_not_glow(cropping):
 
 
 def test_a_missing_part_is_an_error_not_good(cropping):
-    result = cropping.predict(20 + noise((220, 420)) // 30)
+    result = cropping.predict(105 + noise((220, 420)) // 60)
     assert (result.verdict, "not found" in result.reason) == ("error", True)
 
 
@@ -234,7 +240,7 @@ def test_an_area_is_explained_in_place(fcdd):
     photo, mask = fibres(201, 1, (500, 700))
     top, left = np.argwhere(mask)[0] - 40
     found = nf.explain(fcdd, photo, "occlusion", area=(top, left, 130, 90))
-    assert distance_to(mask, peak(found.heatmap)) <= 24
+    assert distance_to(mask, peak(found.heatmap)) <= found.geometry.cell_size[0]
     assert (found.heatmap != 0).mean() < 0.15
 
 

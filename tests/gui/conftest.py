@@ -51,7 +51,13 @@ def ui(qtbot, runner, monkeypatch):
     viewer = napari.Viewer()
     yield Driver(viewer, qtbot)
     runner.cancel()
-    for signal in (runner.started, runner.progressed, runner.ended, runner.failed):
+    for signal in (
+        runner.started,
+        runner.progressed,
+        runner.ended,
+        runner.failed,
+        runner.cancelled,
+    ):
         signal.disconnect()
     viewer.close()
 

@@ -52,7 +52,7 @@ def test_the_score_equals_a_hand_calculation(fcdd, defective):
         ).min()
         novelty = (distance - w["novelty.spread"][0]) / w["novelty.spread"][1]
         share = (1 - abs(float(features.rows) - y)) * (1 - abs(float(features.columns) - x))
-        context = context + share * np.append(cell / 2, novelty)
+        context = context + share * np.append(0.75 * cell, novelty)
     hidden = np.maximum(
         np.einsum("i,imh->mh", np.append(detail, context), w["weight"]) + w["bias"], 0
     )

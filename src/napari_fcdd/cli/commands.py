@@ -74,10 +74,8 @@ def train(
     model.save(output)
     for note in model.header.notes:
         warn(note)
-    header = model.header
-    print(
-        f"Saved {output}: {header.title}, {len(header.fingerprints)} images, {header.training_seconds:.0f} s."
-    )
+    header, count = model.header, len(model.header.fingerprints)
+    print(f"Saved {output}: {header.title}, {count} images, {header.training_seconds:.0f} s.")
 
 
 @app.command()
@@ -197,7 +195,7 @@ def explain(
             nf.explain(
                 loaded, image, name, target=target, stage=stage, area=area, progress=bar, **options
             )
-            for name in methods or [None]
+            for name in methods or [""]
         ]
     if as_map:
         save_map(output, found[0].heatmap)

@@ -67,7 +67,7 @@ class Dataset:
     def require_good(self) -> str:
         if self.good is None:
             raise UsageError(
-                f"Which of these holds the good parts: {', '.join(self.counts)}? Name it with --good."
+                f"Which holds the good parts: {', '.join(self.counts)}? Name it with --good."
             )
         return self.good
 
@@ -156,9 +156,9 @@ def _class_folders(root: Path, masks: Path | None, good: str | None) -> dict[str
         and not (masks and path.resolve() == masks.resolve())
     }
     name = root.resolve().name
-    if (sounds_good(name) or name == good) and not any(
-        sounds_good(n) or n == good for n in folders
-    ):
+    # Its folders are lots, not classes, only if the name leaves no doubt.
+    all_good = name == good or name.casefold() in _GOOD_WORDS or (sounds_good(name) and not folders)
+    if all_good and not any(sounds_good(other) or other == good for other in folders):
         return {name: root}
     if loose := [path for path in list_folder(root) if is_image(path)]:
         raise UsageError(

@@ -12,7 +12,7 @@ from napari_fcdd.methods import METHODS
 
 @dataclass(frozen=True)
 class Explanation:
-    """`cells` keep their true magnitudes. `limits` is a colour scale on which a good part is dim."""
+    """`cells` keep their true magnitudes. `limits` is a scale on which a good part is dim."""
 
     method: str
     model: str

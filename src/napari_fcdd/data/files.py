@@ -26,7 +26,7 @@ IMAGE_SUFFIXES = (
     ".zarr",
 )
 FIGURE_SUFFIXES = (".png", ".jpg", ".pdf", ".svg")
-# Formats that we cannot read are listed too, so that they get an error instead of being passed over.
+# Formats that we cannot read are listed too, so that they get an error, not silence.
 _OTHER_IMAGE_SUFFIXES = (".gif", ".pgm", ".ppm", ".jp2", ".heic", ".avif", ".czi", ".nd2", ".dng")
 
 

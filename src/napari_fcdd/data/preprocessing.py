@@ -68,7 +68,8 @@ class Preprocessing:
 def resize(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[np.float32]:
     """Resize (H, W, C) with antialiasing."""
     planes = (PIL.Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, 2, 0))
-    return np.dstack([plane.resize(size[::-1], PIL.Image.Resampling.BILINEAR) for plane in planes])
+    resized = (plane.resize(size[::-1], PIL.Image.Resampling.BILINEAR) for plane in planes)
+    return np.dstack([np.asarray(plane) for plane in resized])
 
 
 def value_range(image: Image) -> Levels:

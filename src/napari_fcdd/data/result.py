@@ -1,4 +1,4 @@
-"""A model's judgement of one image. It needs no torch, so the window can hold and rethreshold it."""
+"""A model's judgement of one image. It needs no torch, so the window can hold it."""
 
 import math
 from dataclasses import dataclass, field, replace

@@ -129,7 +129,7 @@ def _portrait(case: Case, evaluation: Evaluation) -> str:
     views = [((slice(None, None, step),) * 2, True)]
     if result.cells is not None and result.geometry:
         focus: Any = result.geometry.centre(
-            *np.unravel_index(result.cells.argmax(), result.cells.shape)
+            *divmod(int(result.cells.argmax()), result.cells.shape[1])
         )
         if truth and truth.defect.any():
             marked = np.argwhere(truth.defect)

@@ -48,12 +48,10 @@ class Evaluation:
 
     def headline(self) -> list[str]:
         """The answers that an engineer asks for first."""
-        figures, lines = self.metrics, []
+        figures, count, lines = self.metrics, len(self.cases), []
         if "mae" in figures:
             fit = "" if figures["r2"] is None else f"; R² is {figures['r2']:.3f}"
-            lines.append(
-                f"Off by {figures['mae']:.4g} on average over {figures['images']} images{fit}."
-            )
+            lines.append(f"Off by {figures['mae']:.4g} on average over {count} images{fit}.")
         if figures.get("defective"):
             caught = f"Caught {figures['caught']} of {figures['defective']} defective parts"
             lines.append(f"{caught} {_range(figures['recall'], figures['recall_interval'])}.")
@@ -61,7 +59,7 @@ class Evaluation:
             rejected = f"Rejected {figures['rejected']} of {figures['good']} good parts"
             lines.append(f"{rejected} {_range(figures['fpr'], figures['fpr_interval'])}.")
         if self._names_classes and (len(self.header.classes) > 2 or not self.header.good):
-            right = f"Named the class of {round(figures['accuracy'] * len(self.cases))} of {len(self.cases)}"
+            right = f"Named the class of {round(figures['accuracy'] * count)} of {count}"
             lines.append(f"{right} {_range(figures['accuracy'], figures['accuracy_interval'])}.")
         if figures["unfamiliar"]:
             lines.append(f"{figures['unfamiliar']} image(s) were unfamiliar, and so not passed.")
@@ -79,7 +77,7 @@ class Evaluation:
 
     def _regression(self) -> Figures:
         return metrics.regression(
-            [case.sample.target for case in self.cases],  # type: ignore[misc]
+            [case.sample.target or 0 for case in self.cases],
             [case.result.score for case in self.cases],
         )
 

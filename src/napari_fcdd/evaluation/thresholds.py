@@ -5,7 +5,7 @@ from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, ndtri
+from scipy.special import expit, stdtrit
 
 from napari_fcdd.errors import UsageError
 from napari_fcdd.header import Calibration, Threshold
@@ -59,9 +59,10 @@ def _bound(ascending: Scores, share: float) -> float:
     rank = math.ceil((count + 1) * (1 - share) - 1e-9)
     if rank <= count:
         return float(ascending[rank - 1]) + 1e-6
-    # Too few to tell: go on from the greatest, as a normal tail would.
-    further = ndtri(1 - max(share, 1e-4)) - ndtri(count / (count + 1))
-    return float(ascending[-1] + further * (ascending.std(ddof=1) if count > 2 else 1)) + 1e-6
+    # Too few to tell: go on from the greatest, as the tail of Student's t would.
+    further = np.diff(stdtrit(max(count - 1, 2), [count / (count + 1), 1 - max(share, 1e-3)]))[0]
+    spread = ascending.std(ddof=1) if count > 2 else 1
+    return float(ascending[-1] + max(further, 0) * spread) + 1e-6
 
 
 def _paper(good: Scores, bad: Scores) -> float:
@@ -73,9 +74,8 @@ def _paper(good: Scores, bad: Scores) -> float:
 def _balanced(good: Scores, bad: Scores) -> float:
     """The least mean of the two error rates, with each score blurred so that margins count."""
     good, bad = evidence(good), evidence(bad)
-    blur = max(
-        0.25 * min(good.std(), bad.std()), 0.05 * abs(np.median(bad) - np.median(good)), 1e-3
-    )
+    gap = abs(np.median(bad) - np.median(good))
+    blur = max(0.4 * gap / math.sqrt(good.size + bad.size), 1e-3)  # more scores need less
     candidates = np.linspace(np.median(good), max(good[-1], np.median(bad)), 512)[:, None]
     errors = expit((good - candidates) / blur).mean(1) + expit((candidates - bad) / blur).mean(1)
     return _score(candidates[errors.argmin(), 0])

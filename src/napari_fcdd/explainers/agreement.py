@@ -20,12 +20,14 @@ from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.data.template import Box
 from napari_fcdd.errors import InputError, UsageError
 from napari_fcdd.evaluation.comparison import Comparison, Scoreboard
+from napari_fcdd.explainers.covers import cover_for
 from napari_fcdd.explainers.methods import run
-from napari_fcdd.explainers.occlusion import filling, usual_fill, usual_window
+from napari_fcdd.explainers.occlusion import USUAL_FILL, usual_window
 from napari_fcdd.explainers.subject import Subject
 from napari_fcdd.inspection.model import Model
 from napari_fcdd.inspection.testing import open_test_set
 from napari_fcdd.methods import METHODS, methods_for
+from napari_fcdd.models import tiling
 from napari_fcdd.models.fcdd import Fcdd
 from napari_fcdd.progress import Listener, Progress, silent
 
@@ -84,15 +86,16 @@ def rank_explainers(
     seen = {fingerprint for _, model, _ in pairs for fingerprint in model.header.fingerprints}
     board, skipped = Scoreboard(), []
     for number, index in enumerate(np.linspace(0, len(samples) - 1, count).round().astype(int)):
-        step = Progress("Explaining images", number, count)
+
+        def listener(_: Progress, number: int = number) -> None:
+            progress(Progress("Explaining images", number, count))
+
         try:
             source = read_image(samples[index].path)
             if source.fingerprint() in seen:
                 continue
             truth = samples[index].truth(source.shape)
-            found = _explain_all(
-                pairs, source, None, None, deletion, lambda _, step=step: progress(step), covering
-            )  # type: ignore[misc]
+            found = _explain_all(pairs, source, None, None, deletion, listener, covering)
             board.add(found, truth.defect if truth and truth.defect.any() else None)
         except InputError as error:
             skipped.append(str(error))
@@ -160,18 +163,21 @@ def _explain_all(
 
 
 def deletion_drop(subject: Subject, explanation: Explanation) -> float:
-    """How far the score falls, on average, as the map's hottest pixels are covered in three steps."""
+    """The score's mean fall as the map's hottest pixels are covered in three steps."""
     pixels, size = subject.pixels, subject.image.shape
     heat = Geometry(size, (0, 0, *size), size, explanation.geometry.grid).render(explanation.cells)
-    cover = filling(pixels, usual_fill(subject), usual_window(subject))
     unit = (
         math.prod(size) / 100 if subject.model.header.size else min(32 * 32, math.prod(size) / 100)
     )
     ranks = [heat.size - max(1, int(unit * amount)) for amount in _DELETIONS]
     levels = np.partition(heat, ranks, axis=None)[ranks]
-    deleted = [
-        np.where(((heat >= level) & (heat > 0))[..., None], cover, pixels) for level in levels
-    ]
+    masks = [(heat >= level) & (heat > 0) for level in levels]
+    side, covered = usual_window(subject), pixels.copy()
+    cover = cover_for(pixels, USUAL_FILL, side, fade=False)
+    for window in tiling.windows(size, side):
+        if masks[-1][window].any():
+            covered[window] = cover(window)
+    deleted = [np.where(mask[..., None], covered, pixels) for mask in masks]
     if isinstance(subject.network, Fcdd):
         clean = subject.reading.outputs[0] if subject.outputs is None else subject.outputs[0]
         return float(

@@ -162,7 +162,8 @@ class FcddLayers:
             origin = [slice(span.start // int(encoder.grid.stride), None) for span in seen]
             with torch.enable_grad():
                 outputs, taps = encoder.trunk.tapped(pixels, mosaics)
-                merged = encoder.merge(outputs)[..., *map(tiling.within, core, origin)]
+                rows, columns = map(tiling.within, core, origin)
+                merged = encoder.merge(outputs)[..., rows, columns]
                 gradients = torch.autograd.grad(
                     merged, list(taps.values()), end.gradient[..., *core]
                 )
@@ -235,10 +236,8 @@ class _Mosaic:
         here, there = self._overlap(tile, seen, [0, 0])
         self.whole[..., *here] += tile[..., *there].cpu()
 
-    def _overlap(
-        self, tile: Tensor, seen: Window, starts: list[int]
-    ) -> tuple[list[slice], list[slice]]:
+    def _overlap(self, tile: Tensor, seen: Window, starts: list[int]) -> tuple[Window, Window]:
         firsts = [span.start // int(self.grid.stride) for span in seen]
         spans = [slice(first, first + n) for first, n in zip(firsts, tile.shape[2:], strict=True)]
-        here = list(map(tiling.overlap, spans, map(slice, starts, self.whole.shape[2:])))
-        return here, list(map(tiling.within, here, spans))
+        rows, columns = map(tiling.overlap, spans, map(slice, starts, self.whole.shape[2:]))
+        return (rows, columns), (tiling.within(rows, spans[0]), tiling.within(columns, spans[1]))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_fcdd.data.geometry import Window
+from napari_fcdd.explainers.covers import Cover, Pixels
 from napari_fcdd.explainers.patches import Corners, Patch, PatchRunner, enclose, paste
 from napari_fcdd.explainers.subject import Subject
 from napari_fcdd.models import tiling
@@ -18,14 +19,12 @@ from napari_fcdd.models.encoder import Encoder
 from napari_fcdd.models.fcdd import Fcdd
 from napari_fcdd.models.heads import CellHead, Features
 
-Pixels = NDArray[np.float32]
-
 
 class Occluder(Protocol):
     batch: int
 
-    def drops(self, windows: list[Window], fill: Pixels) -> Iterator[list[float]]:
-        """For neighbouring `windows`, each in turn showing `fill` (H, W, C), yield batches of falls."""
+    def drops(self, windows: list[Window], fill: Cover) -> Iterator[list[float]]:
+        """Yield batches of falls, as neighbouring `windows` in turn show their `fill`."""
 
 
 def occluder_for(subject: Subject) -> Occluder:
@@ -49,17 +48,17 @@ class PlainOccluder:
         self.batch = 1 if isinstance(subject.network, Fcdd) else 8
         self._clean = subject.evidence_of(subject.pixels[None])
 
-    def drops(self, windows: list[Window], fill: Pixels) -> Iterator[list[float]]:
+    def drops(self, windows: list[Window], fill: Cover) -> Iterator[list[float]]:
         for batch in _batches(windows, self.batch):
             images = np.repeat(self._subject.pixels[None], len(batch), axis=0)
             for image, window in zip(images, batch, strict=True):
-                image[window] = fill[window]
+                image[window] = fill(window)
             yield (self._clean - self._subject.evidence_of(images)).tolist()
 
 
 def _covered(
     pixels: Pixels,
-    fill: Pixels,
+    fills: list[Pixels],
     windows: list[Window],
     axes: list[NDArray[np.int64]],
     step: int = 1,
@@ -76,13 +75,14 @@ def _covered(
     stops = np.array([[len(hit) - hit[::-1].argmax() for hit in hits] for hits in inside])
     corners, size = enclose(starts // step, -(-stops // step), [len(axis) // step for axis in axes])
     patches = []
-    for corner, hits in zip(corners, inside, strict=True):
+    for corner, hits, window, fill in zip(corners, inside, windows, fills, strict=True):
         rows, columns = (
             slice(at * step, (at + n) * step) for at, n in zip(corner, size, strict=True)
         )
-        where = np.ix_(axes[0][rows], axes[1][columns])
-        hidden = np.outer(hits[0][rows], hits[1][columns])[..., None]
-        patches.append(as_batch(np.where(hidden, fill[where], pixels[where])))
+        patch = pixels[axes[0][rows, None], axes[1][columns]]
+        covering = fill[axes[0][hits[0]] - window[0].start][:, axes[1][hits[1]] - window[1].start]
+        patch[np.ix_(hits[0][rows], hits[1][columns])] = covering
+        patches.append(as_batch(patch))
     return torch.cat(patches), corners
 
 
@@ -94,10 +94,12 @@ class _ClassifierOccluder:
         self._runner = PatchRunner(network.trunk, as_batch(subject.pixels))
         self._clean = subject.evidence(network.finish(self._runner.outputs))
 
-    def drops(self, windows: list[Window], fill: Pixels) -> Iterator[list[float]]:
+    def drops(self, windows: list[Window], fill: Cover) -> Iterator[list[float]]:
         axes = [np.arange(n) for n in self._subject.image.shape]
         for batch in _batches(windows, self.batch):
-            outputs = self._runner(*_covered(self._subject.pixels, fill, batch, axes))
+            outputs = self._runner(
+                *_covered(self._subject.pixels, list(map(fill, batch)), batch, axes)
+            )
             whole = {name: _whole(outputs[name]) for name in self._network.used_outputs}
             yield (self._clean - self._subject.evidence(self._network.finish(whole))).tolist()
 
@@ -133,9 +135,9 @@ class _EncoderChanges:
             encoder.trunk, encoder.shrink(encoder.read(subject.image, *seen))
         )
 
-    def __call__(self, windows: list[Window], fill: Pixels) -> Iterator[Change]:
+    def __call__(self, windows: list[Window], fills: list[Pixels]) -> Iterator[Change]:
         encoder = self._encoder
-        pixels, corners = _covered(self._pixels, fill, windows, self._axes, encoder.reduction)
+        pixels, corners = _covered(self._pixels, fills, windows, self._axes, encoder.reduction)
         outputs = self._runner(encoder.shrink(pixels), corners)
         patches = {
             name: out
@@ -205,7 +207,7 @@ class _FcddOccluder:
             self._hidden = features.detail[0].permute(1, 2, 0) @ self._weight + bias
             self._terms = self._context_term(head, features.context)
 
-    def drops(self, windows: list[Window], fill: Pixels) -> Iterator[list[float]]:
+    def drops(self, windows: list[Window], fill: Cover) -> Iterator[list[float]]:
         network, head = self._network, self._network.head
         encoders = [
             _EncoderChanges(e, self._subject, windows)
@@ -213,7 +215,8 @@ class _FcddOccluder:
             if e
         ]
         for batch in _batches(windows, self.batch):
-            changes = [list(encoder(batch, fill)) for encoder in encoders]
+            fills = list(map(fill, batch))
+            changes = [list(encoder(batch, fills)) for encoder in encoders]
             if isinstance(head, CellHead):
                 yield [self._local_drop(head, *pair) for pair in zip(*changes, strict=True)]
             else:

@@ -8,33 +8,21 @@ from collections import defaultdict
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from napari_fcdd.data.explanation import Explanation
 from napari_fcdd.data.geometry import Grid, Window
 from napari_fcdd.errors import UsageError
+from napari_fcdd.explainers.covers import Pixels, cover_for
 from napari_fcdd.explainers.occluders import Occluder, occluder_for
 from napari_fcdd.explainers.subject import Subject
 from napari_fcdd.methods import Fill
 from napari_fcdd.progress import Listener, Progress
 
-Pixels = NDArray[np.float32]
-
+# To a defect detector a flat patch is itself a defect, and would drown the real one.
+USUAL_FILL: Fill = "match"
 FULL_RESOLUTION_WINDOW = 64
 _GROUP = 512  # pixels; windows this close share one clean pass
 _SHOW_EVERY = 0.5  # seconds
-
-
-def filling(pixels: Pixels, fill: Fill, window: int) -> Pixels:
-    """What shows where the image is covered: its mean, a blur, or the material one window away."""
-    if fill == "mean":
-        return np.broadcast_to(
-            pixels.mean(axis=(0, 1), dtype=float).astype(np.float32), pixels.shape
-        )
-    if fill == "blur":
-        return ndimage.uniform_filter(pixels, (window | 1, window | 1, 1))
-    rows = np.arange(len(pixels))
-    return pixels[np.where(rows + window < len(rows), rows + window, rows - window).clip(0)]
 
 
 def usual_window(subject: Subject) -> int:
@@ -45,11 +33,6 @@ def usual_window(subject: Subject) -> int:
         if subject.model.header.size
         else min(FULL_RESOLUTION_WINDOW, side)
     )
-
-
-def usual_fill(subject: Subject) -> Fill:
-    """To an anomaly detector a flat patch is itself a defect, and would drown the real one."""
-    return "mean" if subject.model.header.size else "copy"
 
 
 @torch.no_grad()
@@ -86,7 +69,7 @@ def occlusion(
 
     listener(Progress("Occluding", 0, drops.size))
     occluder = occluder or occluder_for(subject)
-    cover = filling(subject.pixels, fill or usual_fill(subject), window)
+    cover = cover_for(subject.pixels, fill or USUAL_FILL, window)
     done, started, shown = 0, time.perf_counter(), -math.inf
     for group in groups.values():
         places = iter(group)
@@ -94,10 +77,12 @@ def occlusion(
             for drop in batch:
                 drops[next(places)] = drop
             done, now = done + len(batch), time.perf_counter()
-            left = (now - started) / done * (drops.size - done)
+            remaining = (now - started) / done * (drops.size - done)
             partial = explanation() if now > shown + _SHOW_EVERY and done < drops.size else None
             shown = now if partial else shown
-            listener(Progress("Occluding", done, drops.size, seconds_left=left, partial=partial))
+            listener(
+                Progress("Occluding", done, drops.size, seconds_left=remaining, partial=partial)
+            )
     return explanation()
 
 

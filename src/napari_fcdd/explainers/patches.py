@@ -7,6 +7,7 @@ and the rest runs plainly.
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ def paste(target: Tensor, source: Tensor, corner: NDArray[np.int64]) -> None:
 
 
 def enclose(starts: Corners, stops: Corners, limit: Any) -> tuple[Corners, Size]:
-    """Rectangles of one size, inside `limit`, that cover the given ones as far as they are inside."""
+    """Rectangles of one size, inside `limit`, that cover what is inside of the given ones."""
     limit = np.array(limit)
     starts, stops = starts.clip(0, limit), stops.clip(0, limit)
     size = np.maximum((stops - starts).max(axis=0), 1)
@@ -91,7 +92,8 @@ class PatchRunner(fx.Interpreter):
     def __init__(self, trunk: Trunk, pixels: Tensor) -> None:
         super().__init__(trunk.graph)
         self.extra_traceback = False
-        self._trunk, self._clean = trunk, {}
+        self._trunk = trunk
+        self._clean: dict[str, Tensor] = {}
 
         def record(name: str, value: Tensor) -> Tensor:
             self._clean[name] = value
@@ -164,12 +166,11 @@ def _sliding(layer: Any) -> _Sliding | None:
     kind, outside, dilation = type(layer), 0.0, 1
     unpadded: Callable[[Tensor], Tensor]
     if kind is WideConv2d:
-        unpadded = lambda x: layer.padded_by(x, 0)  # noqa: E731
+        unpadded = partial(layer.padded_by, padding=0)
     elif kind is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
         dilation = layer.dilation
-        unpadded = lambda x: functional.conv2d(
-            x, layer.weight, layer.bias, layer.stride, 0, dilation, layer.groups
-        )
+        settings = ("weight", "bias", "stride", "dilation", "groups")
+        unpadded = partial(functional.conv2d, **{name: getattr(layer, name) for name in settings})
     elif kind is nn.MaxPool2d and layer.dilation == 1:
         outside, unpadded = -np.inf, nn.MaxPool2d(layer.kernel_size, layer.stride)
     elif kind is nn.AvgPool2d and layer.count_include_pad and not layer.ceil_mode:

@@ -60,7 +60,7 @@ class Subject:
         return reading
 
     def evidence(self, logits: Tensor) -> Tensor:
-        """The explained quantity, from a classifier's (N, outputs), the clean image's being first."""
+        """The explained quantity of (N, outputs). The first call is for the clean image."""
         if self.outputs is None:
             self.outputs = logits[0].detach().cpu().double().numpy()
         return (

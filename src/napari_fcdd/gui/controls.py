@@ -120,7 +120,7 @@ def holder(native: Any) -> widgets.Container:
 
 
 def folded(title: str, *parts: widgets.Widget) -> widgets.Container:
-    fold = QCollapsible(title)
+    fold: Any = QCollapsible(title)
     fold.layout().setContentsMargins(0, 0, 0, 0)
     fold.content().layout().setContentsMargins(4, 2, 0, 2)
     for part in parts:
@@ -131,7 +131,7 @@ def folded(title: str, *parts: widgets.Widget) -> widgets.Container:
 
 
 def path_field(
-    label: str, tooltip: str, *, mode: str = "d", filter: str | None = None, hint: str = ""
+    label: str, tooltip: str, *, mode: Any = "d", filter: str | None = None, hint: str = ""
 ) -> widgets.FileEdit:
     field = widgets.FileEdit(label=label, tooltip=tooltip, mode=mode, filter=filter, nullable=True)
     field.line_edit.value = ""

@@ -76,7 +76,8 @@ class Steps(QWidget):
         if not self._watching_window:
             self._watching_window = True
             key, runner = id(self.workspace.viewer), self.workspace.runner
-            window.destroyed.connect(lambda: (runner.close(), _open.pop(key, None)))
+            window.destroyed.connect(lambda: runner.close())
+            window.destroyed.connect(lambda: _open.pop(key, None))
             runner.warm_up()
 
     def _lead_on(self) -> None:

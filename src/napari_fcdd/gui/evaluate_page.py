@@ -35,7 +35,8 @@ class EvaluatePage(Page):
         )
         self.group = widgets.LineEdit(
             label="Keep together",
-            tooltip="'folder' keeps each lot's folder in one fold; or a regular expression that finds the part in a file's name.",
+            tooltip="'folder' keeps each lot's folder in one fold; or a regular expression "
+            "that finds the part in a file's name.",
         )
         self.cross = self.action(
             "Cross-validate",

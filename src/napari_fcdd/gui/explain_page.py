@@ -42,7 +42,7 @@ class ExplainPage(Page):
         )
         self.visible_only = widgets.CheckBox(
             text="Only the visible area",
-            tooltip="For full-resolution models. Zoom in first: occlusion of a whole frame takes minutes.",
+            tooltip="For full-resolution models. Zoom in first: a whole frame takes minutes.",
         )
         self.side_by_side = widgets.CheckBox(
             text="Side by side", value=True, tooltip="Off stacks the maps as ordinary layers."
@@ -60,7 +60,7 @@ class ExplainPage(Page):
         self.cover = widgets.ComboBox(
             label="Fill",
             choices=["automatic", *get_args(Fill)],
-            tooltip="Occlusion: the image's mean, a blur, or a copy of nearby material.",
+            tooltip="Occlusion: matching material from nearby, the image's mean, or a blur.",
         )
         self.deletion = widgets.CheckBox(
             text="Run the deletion test",

@@ -109,7 +109,7 @@ class InspectPage(Page):
             self._outlines.data = layers.outlines(self._source, regions[:_LISTED])
 
     def _fit_line_width(self) -> None:
-        """Keep outlines two screen pixels wide, so that they show from afar and hide nothing close up."""
+        """Keep outlines two screen pixels wide, to show from afar and hide nothing close up."""
         if self._outlines is not None:
             zoom = self.workspace.viewer.scene.camera.zoom
             self._outlines.edge_width = 2 / (zoom * abs(self._outlines.scale[-1]))

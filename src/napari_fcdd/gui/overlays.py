@@ -95,7 +95,7 @@ class Overlays:
             np.clip(at, 0, source.shape).astype(int)
             for at in (pixels.min(axis=0), pixels.max(axis=0) + 1)
         )
-        top, left, height, width = (*start.tolist(), *(stop - start).tolist())
+        (top, left), (height, width) = start.tolist(), (stop - start).tolist()
         return top, left, height, width
 
     def _order(self) -> np.ndarray:

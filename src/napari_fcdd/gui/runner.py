@@ -83,6 +83,7 @@ class Runner(QObject):
     started = Signal()
     progressed = Signal(Progress)
     ended = Signal()
+    cancelled = Signal()
     failed = Signal(str)
     _received = Signal(object, int, str, object)
 
@@ -132,6 +133,7 @@ class Runner(QObject):
             number = self._winding_down = self._job.number
             self.process.send(number, "cancel", None)
             self._finish()
+            self.cancelled.emit()
             QTimer.singleShot(_GRACE_MS, lambda: self._winding_down == number and self._kill())
 
     def close(self) -> None:
@@ -161,6 +163,8 @@ class Runner(QObject):
         self._finish()
         if kind == "done":
             job.on_done(content)
+        elif kind == "cancelled":
+            self.cancelled.emit()
         elif kind == "died":
             self.failed.emit(f"The worker stopped: {content}. The next job starts a new one.")
         elif kind == "failed":

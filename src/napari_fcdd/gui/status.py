@@ -25,7 +25,8 @@ class Status(widgets.Container):
         self._stage = Progress(""), 0.0
 
         runner = workspace.runner
-        self.cancel.changed.connect(lambda: (runner.cancel(), workspace.say("Cancelled.")))
+        self.cancel.changed.connect(runner.cancel)
+        runner.cancelled.connect(lambda: workspace.say("Cancelled."))
         self.stop.changed.connect(runner.stop)
         runner.started.connect(lambda: self._advance(Progress("Starting")))
         runner.progressed.connect(self._advance)

@@ -29,7 +29,7 @@ class TrainPage(Page):
         self.load = self.action(
             "Load a model…",
             "Open a saved model. Dropping its file on the window works too.",
-            self._load,
+            self._choose_model,
             needs_model=False,
         )
         self.losses: list[float] = []
@@ -63,7 +63,7 @@ class TrainPage(Page):
         name = (folder.absolute().parent if vague else folder).name
         self.workspace.runner.submit("train", self.workspace.adopt, name=name, **arguments)
 
-    def _load(self) -> None:
+    def _choose_model(self) -> None:
         chosen, _ = QFileDialog.getOpenFileName(
             self.native, "Load a model", "", "Models (*.fcdd);;All files (*)"
         )

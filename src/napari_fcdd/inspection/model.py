@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -24,6 +24,8 @@ from napari_fcdd.models.device import device
 from napari_fcdd.models.network import Network, Reading
 from napari_fcdd.progress import Listener, silent
 from napari_fcdd.recipe import Rule
+
+AnyNetwork = TypeVar("AnyNetwork", bound=Network)
 
 _TYPE_NAMES = {"uint8": "8-bit", "uint16": "16-bit", "int16": "signed 16-bit", "float32": "float"}
 
@@ -82,7 +84,7 @@ class Model:
         )
 
     def with_threshold(self, choice: float | Rule | Threshold, *, rate: float = 2) -> "Model":
-        """The same model with another threshold: a value, or a rule applied to its stored scores."""
+        """A copy with another threshold: a value, or a rule applied to the stored scores."""
         if self.threshold is None:
             raise UsageError("This model has no good class, so it has no threshold.")
         if isinstance(choice, str):
@@ -126,7 +128,7 @@ def class_score(logits: NDArray[np.float64], good: int) -> float:
     return float(np.logaddexp(0, others - logits[good]))
 
 
-def ready(network: Network) -> Network:
+def ready(network: AnyNetwork) -> AnyNetwork:
     """Freeze a network and put it in the layout and on the device where it runs fastest."""
     network.eval().requires_grad_(False)
     return network.to(device=device(), memory_format=torch.channels_last)  # type: ignore[call-overload]

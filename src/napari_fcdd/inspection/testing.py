@@ -23,7 +23,7 @@ def evaluate(
     good: str | None = None,
     progress: Listener = silent,
 ) -> Evaluation:
-    """Evaluate on a folder of classes. Images that the model trained on are left out, and counted."""
+    """Evaluate on a folder of classes. The model's training images are left out, and counted."""
     tally = Tally()
     tally.add(model, open_test_set(model.header, data, masks, targets, good), progress)
     return tally.evaluation(model.header)

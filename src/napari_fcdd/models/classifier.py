@@ -31,23 +31,20 @@ class Classifier(Network):
     def __init__(self, layout: ClassifierLayout, backbone: Backbone, good: int | None) -> None:
         super().__init__()
         self.layout, self.good = layout, good
-        outputs = list(layout.stages)
-        if not layout.pooled:
-            self._penultimate = backbone.last_layer
-            replaced = backbone.net.get_submodule(self._penultimate)
+        if layout.pooled:
+            self.used_outputs = layout.pooled
+            self.trunk = Trunk(backbone, layout.stages, fold=False)
+            width = 2 * sum(self.trunk.outputs[stage].channels for stage in layout.pooled)
+        else:
+            name = backbone.last_layer
+            replaced = backbone.net.get_submodule(name)
             if not isinstance(replaced, nn.Linear):
                 raise UsageError(f"Backbone '{backbone.name}' does not end in a linear layer.")
-            backbone.net.set_submodule(self._penultimate, nn.Identity())
-            outputs.append(self._penultimate)
-        self.used_outputs = layout.pooled or outputs[-1:]
-        self.trunk = Trunk(backbone, outputs, fold=False)
-        if layout.pooled:
-            width = 2 * sum(self.trunk.outputs[stage].channels for stage in layout.pooled)
-            self.scale, self.last = Standardise(width), nn.Linear(width, layout.outputs)
-        else:
-            backbone.net.set_submodule(self._penultimate, replaced)
-            self.scale = Standardise(replaced.in_features)
-            self.last = nn.Linear(replaced.in_features, layout.outputs)
+            backbone.net.set_submodule(name, nn.Identity())
+            self.used_outputs, width = (name,), replaced.in_features
+            self.trunk = Trunk(backbone, [*layout.stages, name], fold=False)
+            backbone.net.set_submodule(name, replaced)
+        self.scale, self.last = Standardise(width), nn.Linear(width, layout.outputs)
         # VGG's last stage is a bare pooling; its last convolutions make the finer map.
         last, before = (self.trunk.outputs[stage].field for stage in layout.stages[:-3:-1])
         bare = last.size - before.size <= 2 * before.stride
@@ -57,7 +54,7 @@ class Classifier(Network):
     def vector(self, outputs: dict[str, Tensor]) -> Tensor:
         """The trunk's outputs as (N, D) features for the last layer."""
         if not self.layout.pooled:
-            return outputs[self._penultimate].float()
+            return outputs[self.used_outputs[0]].float()
         maps = [outputs[stage].float() for stage in self.layout.pooled]
         return torch.cat(
             [pooled for m in maps for pooled in (m.mean((2, 3)), m.amax((2, 3)))], dim=1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -100,9 +101,9 @@ class Fcdd(Network):
     def features(
         self, image: Prepared, window: Window, tick: Callable[[], None] = lambda: None
     ) -> Features:
-        context = self.context and self.context.features(
-            image, self.context_window(image.shape, window), tick
-        )
+        context = None
+        if self.context:
+            context = self.context.features(image, self.context_window(image.shape, window), tick)
         return self.place(image.shape, window, self.detail.features(image, window, tick), context)
 
     @torch.no_grad()
@@ -112,7 +113,7 @@ class Fcdd(Network):
         embeddings = []
         for done, window in enumerate(blocks):
             step = Progress("Inspecting", done, len(blocks) if len(blocks) > 1 else 0)
-            features = self.features(image, window, lambda step=step: listener(step))  # type: ignore[misc]
+            features = self.features(image, window, partial(listener, step))
             cells[:, *window] = self.head(features).cpu()
             embeddings.append(embed(features))
         score = np.array([float(self.pool(cells))])

@@ -74,7 +74,9 @@ class FieldTracer(TorchFunctionMode):
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
         flat = [
-            x for a in (*args, *kwargs.values()) for x in (a if type(a) in (list, tuple) else [a])
+            x
+            for a in (*args, *kwargs.values())
+            for x in (a if isinstance(a, list | tuple) else [a])
         ]
         inputs = [self._fields[x] for x in flat if isinstance(x, Tensor) and x in self._fields]
         for output in result if isinstance(result, tuple | list) else [result]:

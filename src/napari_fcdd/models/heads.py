@@ -12,8 +12,9 @@ from napari_fcdd.models.winograd import accelerate
 
 MEMBERS = 4
 EVERY = slice(None)
+_ABSENT = torch.empty(0)
 _HIDDEN = 64
-_CONTEXT_WEIGHT = 0.5
+_CONTEXT_WEIGHT = 0.75
 _NOVELTY_WEIGHT = 0.25
 _BAND = 4096  # cells at a time, so that the hidden layer stays in the processor's cache
 
@@ -29,9 +30,9 @@ class Features:
     """(N, C, h, w) `detail` cells, which lie at `rows` and `columns` of the coarser `context`."""
 
     detail: Tensor
-    context: Tensor = torch.empty(0)
-    rows: Tensor = torch.empty(0)
-    columns: Tensor = torch.empty(0)
+    context: Tensor = _ABSENT
+    rows: Tensor = _ABSENT
+    columns: Tensor = _ABSENT
 
 
 class Standardise(nn.Module):
@@ -115,7 +116,7 @@ class CellHead(nn.Module):
         return weight, self.bias[chosen].flatten() - scale.mean @ weight
 
     def context_term(self, context: Tensor, chosen: slice = EVERY) -> Tensor:
-        """(1, C, h, w) described context to its (h, w, hidden + 1) input to the layer, then novelty."""
+        """(1, C, h, w) described context to (h, w, hidden + 1): its term, then the novelty."""
         cells = context[0].permute(1, 2, 0)
         weight = self.weight[self.context_inputs.start :, chosen].flatten(1)
         return torch.cat([cells @ weight, cells[..., -1:]], dim=-1)
@@ -123,7 +124,7 @@ class CellHead(nn.Module):
     def combine(
         self, detail: Tensor, terms: Tensor, rows: Tensor, columns: Tensor, chosen: slice = EVERY
     ) -> Tensor:
-        """The (h, w) map of cells with a (h, w, hidden) `detail` term, at `rows` and `columns` of `terms`."""
+        """The map of an (h, w, hidden) `detail` term, lying at `rows` and `columns` of `terms`."""
         near_rows, down = tiling.interpolation(rows.to(terms.device), len(terms))
         near_columns, across = tiling.interpolation(columns.to(terms.device), terms.shape[1])
         spread = across @ terms[near_rows, near_columns]

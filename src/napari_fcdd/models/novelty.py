@@ -26,12 +26,14 @@ class Novelty(nn.Module):
         self.register_buffer("whitening", torch.zeros(channels, dimensions))
         self.register_buffer("prototypes", torch.zeros(_PROTOTYPES, dimensions))
         self.register_buffer("spread", torch.tensor([0.0, 1.0]))
-        self._without_fold: list[Tensor] = []
+        self._without_fold: list[tuple[Tensor, Tensor]] = []
 
     def forward(self, cells: Tensor, fold: int | None = None) -> Tensor:
-        """(..., C) standardised cells to (..., 1), using no prototype learnt from `fold`."""
-        prototypes = self.prototypes if fold is None else self._without_fold[fold]
-        points = cells.reshape(-1, cells.shape[-1]) @ self.whitening
+        """(..., C) standardised cells to (..., 1), using nothing that was learnt from `fold`."""
+        whitening, prototypes = (
+            (self.whitening, self.prototypes) if fold is None else self._without_fold[fold]
+        )
+        points = cells.reshape(-1, cells.shape[-1]) @ whitening
         squared = _ranking(points, prototypes).amin(dim=1) + points.square().sum(dim=1)
         distance = squared.clamp(min=1e-6).sqrt().view(*cells.shape[:-1], 1)
         return (distance - self.spread[0]) / self.spread[1]
@@ -39,9 +41,8 @@ class Novelty(nn.Module):
     @torch.no_grad()
     def fit(self, cells: Tensor, folds: Tensor, count: int) -> None:
         """Learn from shuffled (n, C) good cells, each in one of `count` folds."""
-        variances, axes = torch.linalg.eigh((cells.T @ cells / len(cells)).cpu())
-        variances, axes = (v[..., -self.whitening.shape[1] :] for v in (variances, axes))
-        self.whitening.copy_(axes / (variances + _SHRINKAGE * variances.mean() + 1e-6).sqrt())
+        scatters = torch.stack([cells[folds == k].T @ cells[folds == k] for k in range(count)])
+        self.whitening.copy_(self._whitening(scatters.sum(0) / len(cells)))
         points = cells @ self.whitening
 
         # Half start on rare structures, which cause false alarms, and half on common ones.
@@ -50,19 +51,33 @@ class Novelty(nn.Module):
         for _ in range(3):
             nearest = torch.cat([_ranking(part, centres).argmin(1) for part in points.split(4096)])
             slots = folds * _PROTOTYPES + nearest
-            sums = points.new_zeros(count * _PROTOTYPES, points.shape[1]).index_add_(
-                0, slots, points
-            )
+            sums = cells.new_zeros(count * _PROTOTYPES, cells.shape[1]).index_add_(0, slots, cells)
             sums = sums.view(count, _PROTOTYPES, -1)
             sizes = torch.bincount(slots, minlength=count * _PROTOTYPES).view(count, -1, 1)
-            centres = torch.where(sizes.sum(0) > 0, sums.sum(0) / sizes.sum(0), centres)
+            means = sums.sum(0) / sizes.sum(0) @ self.whitening
+            centres = torch.where(sizes.sum(0) > 0, means, centres)
         self.prototypes.copy_(centres)
 
-        others = [(sums.sum(0) - sums[k], sizes.sum(0) - sizes[k]) for k in range(count)]
-        self._without_fold = [(s / n)[n[:, 0] > 0] if n.any() else centres for s, n in others]
+        # A cell that shaped the whitening or a prototype would look less novel than a new one.
+        self._without_fold = []
+        for fold in range(count):
+            others = torch.arange(count) != fold
+            others |= not sizes[others].any()
+            members = sizes[others].sum(0)
+            whitening = self._whitening(scatters[others].sum(0) / members.sum())
+            self._without_fold.append(
+                (whitening, (sums[others].sum(0) / members)[members[:, 0] > 0] @ whitening)
+            )
         usual = torch.cat([self(cells[folds == k][:3000], k) for k in range(count)])
         self.spread.copy_(
             torch.stack([usual.mean(), usual.std(correction=0) + 0.05 * usual.mean()])
+        )
+
+    def _whitening(self, covariance: Tensor) -> Tensor:
+        kept = self.whitening.shape[1]
+        variances, axes = (part[..., -kept:] for part in torch.linalg.eigh(covariance.cpu()))
+        return (axes / (variances + _SHRINKAGE * variances.mean() + 1e-6).sqrt()).to(
+            covariance.device
         )
 
 

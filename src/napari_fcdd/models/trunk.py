@@ -84,7 +84,7 @@ class Trunk(nn.Module):
     def tapped(
         self, pixels: Tensor, layers: Collection[str]
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """The outputs and the values of `layers`, with gradients recorded from the first of them."""
+        """The outputs and the values of `layers`, with gradients from the first of them on."""
         taps: dict[str, Tensor] = {}
 
         def tap(name: str, value: Tensor) -> Tensor:

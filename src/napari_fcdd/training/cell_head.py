@@ -18,12 +18,14 @@ from napari_fcdd.training.pieces import Piece
 
 _STEPS_PER_EPOCH = 25
 _ROUNDS = (0.3, 0.3, 0.4)  # shares of the steps; the cells are mined anew before each
-_FITTED_CELLS = 40_000
-_POOLED_CELLS = 30_000
-_NOISE = 0.7
+_FITTED_CELLS = 60_000
+_POOLED_CELLS = 60_000
+_SLACK = 1  # cells
+_RIM = 0.25
+_NOISE = 0.5
 _CONTEXT_DROPOUT = 0.4
 _SUSPECTS = 64  # an image with only a label offers this many cells,
-_BLAMED = 4  # of which the hottest few take its loss
+_BLAMED = 8  # of which the hottest few take its loss
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class _Kind:
 
 
 _ORDINARY, _ALARM = _Kind(256, 3, False), _Kind(384, 3, False)
-_MARKED, _SYNTHETIC, _SUSPECT = _Kind(192, 1, True), _Kind(128, 0.5, True), _Kind(12, 1, True)
+_MARKED, _SYNTHETIC, _SUSPECT = _Kind(192, 1, True), _Kind(192, 0.6, True), _Kind(12, 1, True)
 
 
 def fit_cell_head(
@@ -73,16 +75,17 @@ class _Trainer:
     @torch.no_grad()
     def _fit_to_sound_cells(self) -> None:
         """Learn the features' scales, and what good material looks like."""
-        real = [piece for piece in self._pieces if not piece.synthetic and piece.sound.any()]
-        sound = [piece for piece in real if piece.good] or real
+        real = [piece for piece in self._pieces if not piece.synthetic]
+        any_good = any(piece.good for piece in real)
         details, contexts, folds = [], [], []
-        for piece in track(sound, "Learning what is good", self._listener):
+        for piece in track(real, "Learning what is good", self._listener):
             features = piece.features()
-            count = min(_FITTED_CELLS // len(sound) + 1, piece.sound.numel())
-            cells = _draw(piece.sound.flatten() ** 8, count)
+            count = min(_FITTED_CELLS // len(real) + 1, piece.sound.numel())
+            sound = piece.good if any_good else bool(piece.sound.max() > 0.99)
+            cells = _draw(((piece.sound > 0.99) | (not sound)).flatten().float(), count)
             rows, columns = torch.unravel_index(cells, piece.sound.shape)
             details.append(features.detail[0, :, rows, columns].T.float())
-            nearest = (
+            y, x = (
                 at.round().long().clamp(0, size - 1)
                 for at, size in zip(
                     (features.rows[rows], features.columns[columns]),
@@ -90,14 +93,17 @@ class _Trainer:
                     strict=True,
                 )
             )
-            contexts.append(features.context[0, :, *nearest].T.float())
-            folds.append(torch.full((count,), piece.fold))
-        head, context = self._head, torch.cat(contexts)
+            contexts.append(features.context[0, :, y, x].T.float())
+            folds.append(torch.full((count,), piece.fold if sound else -1))
+        # Scales fitted to one class alone would give its images away, held out or not.
+        head, context, fold = self._head, torch.cat(contexts), torch.cat(folds)
         head.detail_scale.fit(torch.cat(details))
         head.context_scale.fit(context)
         order = torch.randperm(len(context))
-        fold = torch.cat(folds)[order].to(context.device)
-        head.novelty.fit(head.context_scale(context[order]), fold, MEMBERS)
+        order = order[fold[order] >= 0]
+        head.novelty.fit(
+            head.context_scale(context[order]), fold[order].to(context.device), MEMBERS
+        )
 
     def _load(self, stage: str, synthetic: bool) -> Iterator[tuple[Piece, Features]]:
         """Each piece, with its context described as if the piece had never been seen."""
@@ -112,7 +118,7 @@ class _Trainer:
     @torch.no_grad()
     def mine(self, round_: int) -> None:
         """Pool the cells to learn from. Before any training, novelty stands in for the map."""
-        quota = max(8, _POOLED_CELLS // len(self._pieces))
+        quota = max(8, min(_POOLED_CELLS // len(self._pieces), 512))
         suspects: dict[int, list[tuple[Tensor, Tensor, int]]] = defaultdict(list)
         for piece, features in self._load("Looking for false alarms", synthetic=round_ == 0):
             if round_ == 0:
@@ -121,14 +127,14 @@ class _Trainer:
                 member = (piece.fold + round_) % MEMBERS
                 heat = self._head.on_described(features, features.context, member)
             heat = heat.flatten().cpu()
-            # Cells beside a defect see it too, so they are neither right nor wrong to respond.
-            beside = functional.max_pool2d(piece.defect[None], 5, 1, 2)[0] > 0
+            # Drawn masks are loose, so the cells beside one are neither right nor wrong to respond.
+            beside = _around(piece.defect, 0 if piece.synthetic else _SLACK)
             sound = ((piece.sound > 0.99) & ~beside).flatten()
             picks = {}
             if sound.any() and not piece.synthetic:
                 picks[_ALARM] = _hottest(heat, sound, quota // 4)
             if sound.any() and round_ == 0:
-                picks[_ORDINARY] = _draw(sound.float(), quota)
+                picks[_ORDINARY] = _draw(sound * _sound_weights(piece), quota)
             if piece.defect.any() and round_ == 0:
                 kind = _SYNTHETIC if piece.synthetic else _MARKED
                 picks[kind] = _draw(_defect_weights(piece), min(128, 2 * quota))
@@ -137,7 +143,7 @@ class _Trainer:
             if piece.hidden and round_ and not sound.all():
                 cells = _hottest(heat, ~sound, _SUSPECTS)
                 suspects[piece.unit].append((heat[cells], self._rows(features, cells), piece.fold))
-        size = max(2 * _BLAMED, min(_SUSPECTS, 2 * _POOLED_CELLS // max(len(suspects), 1)))
+        size = max(2 * _BLAMED, min(_SUSPECTS, _POOLED_CELLS // max(len(suspects), 1)))
         self._pools[_SUSPECT] = [_bag(found, size) for found in suspects.values()]
 
     def _rows(self, features: Features, cells: Tensor) -> Tensor:
@@ -199,6 +205,19 @@ def _draw(weights: Tensor, count: int) -> Tensor:
 
 def _hottest(heat: Tensor, allowed: Tensor, count: int) -> Tensor:
     return heat.masked_fill(~allowed, -torch.inf).topk(min(count, int(allowed.sum()))).indices
+
+
+def _around(defect: Tensor, reach: int) -> Tensor:
+    return functional.max_pool2d(defect[None], 2 * reach + 1, 1, reach)[0] > 0
+
+
+def _sound_weights(piece: Piece) -> Tensor:
+    """Favour the image's edge, which sees padding, and defects' rims, which sharpen the map."""
+    weights = torch.full(piece.sound.shape, max(1.0, min(piece.sound.shape) / 16))
+    weights[1:-1, 1:-1] = 1
+    rim = _around(piece.defect, _SLACK + 2)
+    weights[rim] += _RIM * min(weights.numel() / max(int(rim.sum()), 1), 200)
+    return weights.flatten()
 
 
 def _defect_weights(piece: Piece) -> Tensor:

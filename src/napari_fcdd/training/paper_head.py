@@ -43,7 +43,11 @@ def fit_paper_head(
         maps = torch.cat([_maps(head, pieces[start : start + _BATCH]).cpu() for start in parts])
     good = torch.tensor([piece.good for piece in pieces])
     scores, peaks = (
-        Calibration(good=values[good].tolist(), defective=values[~good].tolist(), held_out=False)
+        Calibration(
+            good=tuple(values[good].tolist()),
+            defective=tuple(values[~good].tolist()),
+            held_out=False,
+        )
         for values in (maps.mean(dim=(1, 2)), maps.amax(dim=(1, 2)))
     )
     return scores, peaks

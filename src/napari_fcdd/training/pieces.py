@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_fcdd.data.geometry import Geometry, Window
+from napari_fcdd.data.geometry import Window
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.errors import InputError
 from napari_fcdd.models import tiling
@@ -18,9 +18,9 @@ from napari_fcdd.models.device import device, uses_bf16
 from napari_fcdd.models.fcdd import Fcdd, embed
 from napari_fcdd.models.heads import MEMBERS, Features
 from napari_fcdd.progress import Listener, Progress, track
+from napari_fcdd.training import synthetic
 from napari_fcdd.training.cache import Tensors, checksum
 from napari_fcdd.training.survey import Item, Survey
-from napari_fcdd.training.synthetic import add_defects
 
 _SYNTHETIC_SIDE = 512
 _SYNTHETIC_IMAGES = 96
@@ -78,7 +78,7 @@ class PieceMaker:
         return pieces
 
     def synthetic(self) -> list[Piece]:
-        """Damaged crops of sound material. Each shares the fold of the image that it was cut from."""
+        """Damaged crops of sound material. Each shares the fold of its source image."""
         items = self._survey.items
         sources = [s for s in self._sources if items[s[0]].good] or self._sources
         # Ordered by content, so that one more image leaves most of these in the cache.
@@ -111,12 +111,13 @@ class PieceMaker:
 
         def compute() -> Tensors:
             crop = item.prepare().read((slice(top, top + height), slice(left, left + width)))
-            pixels, mask = add_defects(crop, rng)
-            geometry = Geometry(mask.shape, (0, 0, *mask.shape), mask.shape, self._network.grid)
-            features = self._network.features(Prepared.of(pixels), tiling.whole(shape))
+            pixels, mask = synthetic.add_defects(crop, rng)
+            damaged = Prepared.of(pixels)
+            geometry = replace(damaged.geometry, grid=self._network.grid)
+            features = self._network.features(damaged, tiling.whole(shape))
             return _stored(features) | {"defect": torch.from_numpy(geometry.coverage(mask, shape))}
 
-        key = self._identity, item.key, self._seed, copy, top, left
+        key = self._identity, item.key, synthetic.VERSION, self._seed, copy, top, left
         entry = functools.partial(self._survey.cache.get, key, compute)
         defect = entry()["defect"].clone()
         features = functools.partial(self._placed, entry, (height, width), tiling.whole(shape))

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -136,7 +136,7 @@ def survey(
 
 
 T = TypeVar("T")
-_adapter = functools.cache(TypeAdapter)
+_adapter: Callable[[type], Any] = functools.cache(TypeAdapter)
 
 
 def _record(cache: Cache, key: object, kind: type[T], compute: Callable[[], T]) -> T:

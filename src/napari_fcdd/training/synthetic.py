@@ -7,7 +7,9 @@ from skimage import draw
 
 Floats = NDArray[np.float32]
 
-_PIXELS_PER_DEFECT = 150**2
+VERSION = 1  # part of the cache's key: raise it when the defects change
+
+_PIXELS_PER_DEFECT = 120**2
 _VISIBLE = 0.035  # a smaller change, as a share of white, is not called a defect
 
 
@@ -16,7 +18,7 @@ def add_defects(pixels: Floats, rng: np.random.Generator) -> tuple[Floats, NDArr
     damaged = pixels.copy()
     height, width = pixels.shape[:2]
     mask = np.zeros((height, width), bool)
-    for _ in range(int(np.clip(height * width // _PIXELS_PER_DEFECT, 2, 12))):
+    for _ in range(int(np.clip(height * width // _PIXELS_PER_DEFECT, 2, 18))):
         shape = _SHAPES[rng.integers(len(_SHAPES))](min(height, width), rng)[:height, :width]
         window = _random_window(mask.shape, shape.shape, rng)
         before = damaged[window]
@@ -50,7 +52,7 @@ def _blob(radius: float, blur: float, rng: np.random.Generator) -> Floats:
 
 
 def _speck(side: int, rng: np.random.Generator) -> Floats:
-    return _blob(_log_uniform(2.5, 9, rng), rng.uniform(0.5, 1.2), rng)
+    return _blob(_log_uniform(2.5, 9, rng), rng.uniform(0.5, 2), rng)
 
 
 def _stain(side: int, rng: np.random.Generator) -> Floats:
@@ -69,7 +71,7 @@ def _hairline(side: int, rng: np.random.Generator) -> Floats:
     return np.minimum(line / np.median(line[rows, columns]), 1)
 
 
-_SHAPES = (_speck, _hairline, _stain)
+_SHAPES = (_speck, _speck, _hairline, _stain)
 
 
 def _filling(patch: Floats, image: Floats, rng: np.random.Generator) -> Floats:
@@ -79,6 +81,6 @@ def _filling(patch: Floats, image: Floats, rng: np.random.Generator) -> Floats:
         donor = image[_random_window(image.shape, patch.shape, rng)]
         return ndimage.rotate(donor, rng.uniform(20, 160), reshape=False, order=1, mode="mirror")
     tint = rng.uniform(0.3, 1.7, patch.shape[-1]) if rng.random() < 0.3 else 1
-    shift = rng.choice([-1, 1]) * _log_uniform(0.08, 0.5, rng) * tint
+    shift = rng.choice([-1, 1]) * _log_uniform(0.06, 0.5, rng) * tint
     texture = (patch - patch.mean(axis=(0, 1))) * rng.uniform(0.2, 1.2)
     return np.clip(patch.mean(axis=(0, 1)) + texture + shift, 0, 1).astype(np.float32)
