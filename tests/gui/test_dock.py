@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import dask.array
 import numpy as np
+import PIL.Image
 import pytest
 from support import SHAPE, peak, read_rows, save
 
@@ -101,6 +102,18 @@ def test_other_kinds_of_layer_give_the_same_score(ui, fcdd, fcdd_file, defective
     assert ui.steps.inspect.result.score == pytest.approx(fcdd.predict(photo).score, rel=1e-4)
     heat = ui.layer("heat map")
     assert heat.data_to_world([0] * source.ndim) == ((1, 0, 0) if source.ndim == 3 else (0, 0))
+
+
+def test_a_photo_that_the_camera_turned_gets_the_commands_score(
+    ui, fcdd, fcdd_file, defective, tmp_path
+):
+    exif = PIL.Image.Exif()
+    exif[274] = 6
+    path = save(tmp_path / "turned.jpg", np.rot90(defective[0]), exif=exif)
+    ui.viewer.open(path)
+    ui.load(fcdd_file)
+    assert ui.steps.inspect.result.score == pytest.approx(fcdd.predict(path).score, rel=1e-4)
+    assert [layer.data.shape for layer in ui.viewer.layers if layer.visible][:2] == [SHAPE] * 2
 
 
 def test_model_input_stands_beside_the_source_on_its_coordinates(inspected):

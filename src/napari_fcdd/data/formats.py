@@ -1,6 +1,7 @@
 """Decoding image files: what each format says about colour, orientation and pixel size."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from napari_fcdd.errors import InputError
 
 MAX_PIXELS = 50_000**2
+_TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
 _ORIENTATION_TAG = 274
 _MICROMETRES = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "\\u00B5m": 1, "mm": 1e3, "cm": 1e4}
 _MICROMETRES |= {"nanometer": 1e-3, "micrometer": 1, "micron": 1, "millimeter": 1e3}
@@ -38,7 +40,7 @@ def decode(path: Path, *, palette: bool = True) -> Stored:
     try:
         if suffix == ".zarr":
             stored = _zarr(path)
-        elif suffix in (".tif", ".tiff", ".btf"):
+        elif suffix in _TIFF_SUFFIXES:
             stored = _tiff(path, palette)
         else:
             stored = _photo(path, palette)
@@ -50,6 +52,25 @@ def decode(path: Path, *, palette: bool = True) -> Stored:
     if stored.orientation > 4 and stored.pixel_size:
         stored = replace(stored, pixel_size=stored.pixel_size[::-1])
     return replace(stored, pixels=upright(stored.pixels, stored.orientation))
+
+
+def needs_interpreting(path: Path) -> bool:
+    """Whether a plain reader would give other pixels than `decode`. Only the header is read."""
+    with suppress(Exception):  # `decode` is the one to report a file that cannot be read
+        if path.suffix.lower() in _TIFF_SUFFIXES:
+            with tifffile.TiffFile(path) as tiff:
+                page = tiff.pages.first
+                plain = page.photometric.name in ("MINISBLACK", "RGB", "YCBCR")  # type: ignore[attr-defined]
+                return not plain or page.tags.valueof(_ORIENTATION_TAG, 1) != 1
+        with PIL.Image.open(path) as file:
+            deep = file.mode in ("RGB", "RGBA") and ";16" in str(file.tile[0].args)
+            return deep or file.mode == "CMYK" or _orientation(file) != 1
+    return False
+
+
+def _orientation(file: PIL.Image.Image) -> int:
+    # The base method reads the header alone; the PNG reader's would decode every pixel.
+    return PIL.Image.Image.getexif(file).get(_ORIENTATION_TAG, 1)
 
 
 def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
@@ -71,8 +92,7 @@ def _photo(path: Path, palette: bool) -> Stored:
         check_size(file.size, path)
         if file.format != "MPO":  # a camera's JPEG with its preview
             _check_single(path, getattr(file, "n_frames", 1))
-        # The base method reads the header alone; the PNG reader's would decode every pixel.
-        orientation = PIL.Image.Image.getexif(file).get(_ORIENTATION_TAG, 1)
+        orientation = _orientation(file)
         if file.mode == "P" and not palette:
             return Stored(np.asarray(file), orientation)
         if file.format == "PNG":  # Pillow cuts 16-bit colour down to 8 bits

@@ -6,11 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from magicgui import widgets
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFileDialog, QGridLayout, QHBoxLayout, QHeaderView, QSizePolicy, QWidget
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtGui import QIcon
+from qtpy.QtWidgets import (
+    QFileDialog,
+    QGridLayout,
+    QHeaderView,
+    QLabel,
+    QSizePolicy,
+    QStyledItemDelegate,
+)
 from superqt import QCollapsible
 
 from napari_fcdd.gui.workspace import Workspace
+
+_LABEL_WIDTH = 84
 
 
 class Page(widgets.Container):
@@ -87,6 +97,21 @@ class Ticks(widgets.Container):
             self._grid.addWidget(box.native, *divmod(place, self._columns))
 
 
+def later(
+    owner: widgets.Widget, act: Callable[[], None], delay: int, *, restart: bool = False
+) -> Callable[[], None]:
+    """A trigger that runs `act` once for a burst of calls, and never after `owner` is gone."""
+    timer = QTimer(owner.native)
+    timer.setSingleShot(True)
+    timer.timeout.connect(act)
+
+    def trigger() -> None:
+        if restart or not timer.isActive():
+            timer.start(delay)
+
+    return trigger
+
+
 def text(value: str = "") -> widgets.Label:
     """A wrapping label that never reads a file's name as markup."""
     label = widgets.Label(value=value)
@@ -100,9 +125,8 @@ def text(value: str = "") -> widgets.Label:
 def form(*fields: widgets.Widget) -> widgets.Container:
     container = widgets.Container(widgets=fields)
     container.margins = (0, 0, 0, 0)
-    for field in container.native.findChildren(QWidget):
-        if isinstance(field.layout(), QHBoxLayout):
-            field.layout().setContentsMargins(0, 0, 0, 0)
+    for label in container.native.findChildren(QLabel):
+        label.setMinimumWidth(_LABEL_WIDTH)
     return container
 
 
@@ -120,7 +144,11 @@ def holder(native: Any) -> widgets.Container:
 
 
 def folded(title: str, *parts: widgets.Widget) -> widgets.Container:
-    fold: Any = QCollapsible(title)
+    # Its own arrows are black in the dark theme too.
+    fold: Any = QCollapsible(f"▸ {title}", expandedIcon=QIcon(), collapsedIcon=QIcon())
+    fold.toggled.connect(lambda shown: fold.setText(f"{'▾' if shown else '▸'} {title}"))
+    fold.setDuration(0)
+    fold.toggleButton().setStyleSheet("text-align: left; border: none; background: transparent;")
     fold.layout().setContentsMargins(0, 0, 0, 0)
     fold.content().layout().setContentsMargins(4, 2, 0, 2)
     for part in parts:
@@ -152,7 +180,8 @@ def table(height: int = 150) -> widgets.Table:
     view.min_height = view.max_height = height
     view.native.setSelectionBehavior(view.native.SelectionBehavior.SelectRows)
     view.native.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-    view.native.horizontalHeader().setStretchLastSection(True)
+    view.native.setItemDelegate(QStyledItemDelegate(view.native))  # magicgui's reformats numbers
+    view.native.setWordWrap(False)
     view.visible = False
     return view
 

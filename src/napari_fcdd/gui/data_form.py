@@ -1,13 +1,14 @@
 """The fields that say where labelled images are, with their counts per class."""
 
+from contextlib import suppress
 from typing import Any
 
 from magicgui import widgets
-from superqt.utils import create_worker, qdebounced
+from superqt.utils import create_worker
 
 from napari_fcdd.data.dataset import Dataset, open_dataset
 from napari_fcdd.errors import FcddError, UsageError
-from napari_fcdd.gui.controls import form, in_dock_words, path_field, path_of, text
+from napari_fcdd.gui.controls import form, in_dock_words, later, path_field, path_of, text
 
 
 class DataForm(widgets.Container):
@@ -45,10 +46,10 @@ class DataForm(widgets.Container):
             widgets=[form(self.images, self.defective, self.masks), self.counts], labels=False
         )
         self.margins = (0, 0, 0, 0)
-        self._recount = qdebounced(self._count, 300)
+        self._recount = later(self, self._count, 300, restart=True)
         for field in (self.images, self.defective, self.masks, self.targets):
-            field.line_edit.changed.connect(lambda: self._recount())
-        self.good.changed.connect(lambda: self._recount())
+            field.line_edit.changed.connect(self._recount)
+        self.good.changed.connect(self._recount)
 
     def source(self) -> dict[str, Any]:
         """The arguments that name the data."""
@@ -74,8 +75,9 @@ class DataForm(widgets.Container):
                 return str(error)
 
         def show(summary: str) -> None:
-            if path_of(self.images) and source == self.source():
-                self.counts.value = in_dock_words(summary)
+            with suppress(RuntimeError):  # the window has closed meanwhile
+                if path_of(self.images) and source == self.source():
+                    self.counts.value = in_dock_words(summary)
 
         create_worker(describe, _start_thread=True, _connect={"returned": show})
 

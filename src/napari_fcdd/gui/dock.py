@@ -6,6 +6,7 @@ from magicgui import widgets
 from napari.viewer import Viewer
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QShowEvent
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import QScrollArea, QSizePolicy, QTabWidget, QVBoxLayout, QWidget
 
 from napari_fcdd.errors import FcddError
@@ -32,7 +33,7 @@ class Dock(QWidget):
         layout.setContentsMargins(4, 2, 4, 2)
         layout.addWidget(self.steps)
         self.steps.frame = self  # or Python would collect this, and Qt the steps with it
-        self.setMinimumWidth(340)
+        self.setMinimumWidth(370)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
 
@@ -79,6 +80,12 @@ class Steps(QWidget):
             window.destroyed.connect(lambda: runner.close())
             window.destroyed.connect(lambda: _open.pop(key, None))
             runner.warm_up()
+            # Napari frees a removed layer's buffers in whichever OpenGL context Qt used last, and
+            # Mesa then crashes at the next draw.
+            for canvas in window.findChildren(QOpenGLWidget):
+                self.workspace.viewer.layers.events.removing.connect(
+                    lambda _, canvas=canvas: canvas.makeCurrent()
+                )
 
     def _lead_on(self) -> None:
         if self.tabs.currentIndex() == 0:

@@ -4,7 +4,7 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Layer
 from qtpy.QtCore import QTimer
 
-from napari_fcdd.gui.layers import Panel
+from napari_fcdd.gui.layers import Panel, show_name
 from napari_fcdd.gui.overlays import Overlays
 from napari_fcdd.gui.source import Source
 
@@ -35,16 +35,17 @@ class Gallery:
     def add(self, panel: Panel) -> None:
         """Add one more panel, leaving the others as they are."""
         assert self._source
-        at = None
-        if self._grid_before:
-            at = len(self._backdrops) + len(self.panels) + 1
-            self._add_backdrop(at - 1, named=False)
-            panel.layer.name_overlay.visible = True
-        else:
-            for earlier in self.panels:
-                earlier.layer.visible = False
-        self.panels.append(panel)
-        self._overlays.add(self, panel.layer, self._source, panel.zoom, panel.first, at)
+        with self._overlays.same_field_of_view():
+            at = None
+            if self._grid_before:
+                at = len(self._backdrops) + len(self.panels) + 1
+                self._add_backdrop(at - 1, named=False)
+                show_name(panel.layer)
+            else:
+                for earlier in self.panels:
+                    earlier.layer.visible = False
+            self.panels.append(panel)
+            self._overlays.add(self, panel.layer, self._source, panel.zoom, panel.first, at)
 
     def arrange(self, *, side_by_side: bool) -> None:
         """Lay the panels out in a grid, or stack them over the source as ordinary layers."""
@@ -54,7 +55,7 @@ class Gallery:
         if not panels or self._source is None:
             return
         for layer in panels:
-            layer.name_overlay.visible = side_by_side
+            show_name(layer, side_by_side)
             layer.visible = side_by_side or layer is panels[-1]
             layers.move(layers.index(layer), len(layers))
         if not side_by_side:
@@ -71,7 +72,8 @@ class Gallery:
                 layers.move(layers.index(panel), 2 * place + 1)
         grid = self._viewer.canvas.grid
         self._grid_before = grid.enabled, grid.stride, grid.shape
-        grid.stride, grid.shape, grid.enabled = 2, (-1, -1), True
+        with self._overlays.same_field_of_view():
+            grid.stride, grid.shape, grid.enabled = 2, (-1, -1), True
 
     def close(self) -> None:
         self._leave_grid()
@@ -93,7 +95,7 @@ class Gallery:
             },
             **source.placement(),
         )
-        copy.name_overlay.visible = named
+        show_name(copy, named)
         self._backdrops.append(copy)
         self._overlays.add(self._backdrops, copy, source, at=at)
         return copy
@@ -102,7 +104,8 @@ class Gallery:
         if self._grid_before is None:
             return
         grid = self._viewer.canvas.grid
-        (grid.enabled, grid.stride, grid.shape), self._grid_before = self._grid_before, None
+        with self._overlays.same_field_of_view():
+            (grid.enabled, grid.stride, grid.shape), self._grid_before = self._grid_before, None
         self._overlays.clear(self._backdrops)
         self._backdrops.clear()
         for layer in self._hidden:

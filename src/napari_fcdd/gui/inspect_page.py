@@ -4,7 +4,6 @@ from collections import Counter
 
 from magicgui import widgets
 from napari.layers import Vectors
-from superqt.utils import qthrottled
 
 from napari_fcdd.data.colours import DEFECT_COLOUR, DOUBT_COLOUR, GOOD_COLOUR
 from napari_fcdd.data.regions import Region
@@ -16,6 +15,7 @@ from napari_fcdd.gui.controls import (
     fill_table,
     folded,
     form,
+    later,
     path_field,
     path_of,
     row,
@@ -59,7 +59,7 @@ class InspectPage(Page):
             folded("Inspect a folder", form(self.folder, self.output, self.maps), self.batch),
         )
         self.regions.native.cellClicked.connect(self._zoom)
-        self._rejudge = qthrottled(self._judge, 80)
+        self._rejudge = later(self, self._judge, 40)
         workspace.threshold_changed.connect(self._rejudge)
         workspace.model_changed.connect(self._clear)
         workspace.viewer.scene.camera.events.zoom.connect(self._fit_line_width)
@@ -166,4 +166,9 @@ def _details(result: Result) -> str:
 def _row(region: Region) -> list[str]:
     top, left, bottom, right = region.box
     area, length = region.area_um2 or region.area, region.length_um or region.length
-    return [f"{top}–{bottom}, {left}–{right}", f"{area:.6g}", f"{length:.4g}", f"{region.peak:.3g}"]
+    return [
+        f"{top}–{bottom}, {left}–{right}",
+        f"{area:.6g}",
+        f"{length:.3g}" if length < 100 else f"{length:.0f}",
+        f"{region.peak:.3g}",
+    ]

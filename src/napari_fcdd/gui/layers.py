@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image as ImageLayer
-from napari.layers import Vectors
+from napari.layers import Layer, Vectors
 from napari.utils import Colormap
 from skimage.measure import approximate_polygon, find_contours
 
@@ -27,6 +27,11 @@ class Panel:
     layer: ImageLayer
     zoom: Pair = (1, 1)
     first: Pair = (0, 0)
+
+
+def show_name(layer: Layer, shown: bool = True) -> None:
+    """Write the layer's name on the canvas."""
+    layer.name_overlay.update({"visible": shown, "font_size": 9, "color": "white"})
 
 
 def input_panel(source: Source, pixels: np.ndarray, geometry: Geometry) -> Panel:
@@ -57,6 +62,7 @@ def map_panel(
         **_content(source, cells, geometry, limits, zoom[0]),
         **source.placement(zoom),
     )
+    layer.colorbar.position = "bottom_right"
     return Panel(layer, zoom)
 
 

@@ -110,7 +110,7 @@ class NetworkForm(widgets.Container):
         self._workspace.gallery.close()
         self._workspace.overlays.clear(self)
         self.panel, self._turn_to = panel, turn_to
-        panel.layer.name_overlay.visible = True
+        layers.show_name(panel.layer)
         with self.slider.changed.blocked():
             self.slider.label, self.slider.max, self.slider.value = step, count - 1, 0
         turn_to(0)

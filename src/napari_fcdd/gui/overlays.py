@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from napari.layers import Layer
 from napari.viewer import Viewer
 from qtpy.QtCore import QTimer
 
+from napari_fcdd.data.formats import needs_interpreting
+from napari_fcdd.data.images import read_image
 from napari_fcdd.errors import UsageError
 from napari_fcdd.gui.layers import Pair
 from napari_fcdd.gui.source import Source
@@ -34,6 +37,7 @@ class Overlays:
     def __init__(self, viewer: Viewer) -> None:
         self.viewer = viewer
         self._links: dict[Layer, _Link] = {}
+        self._reopened: dict[Layer, Any] = {}
         viewer.layers.events.removed.connect(self._forget)
 
     def selected_source(self) -> Source:
@@ -47,7 +51,22 @@ class Overlays:
         ]
         if layer not in images and len(images) != 1:
             raise UsageError("Select an image layer." if images else "Open an image first.")
-        return Source.shown(layer if layer in images else images[0], self.viewer)
+        return Source.shown(self._as_meant(layer if layer in images else images[0]), self.viewer)
+
+    def _as_meant(self, layer: ImageLayer) -> ImageLayer:
+        """Napari shows some files turned, inverted or cut to 8 bits; open those again beside it."""
+        if layer not in self._reopened or not self.has(self._reopened[layer]):
+            path = layer.source.path if layer.source.reader_plugin == "napari" else None
+            if not (path and layer.ndim == 2 and needs_interpreting(Path(path))):
+                return layer
+            pixels = read_image(path).pixels
+            self._reopened[layer] = self.viewer.add_image(
+                pixels if pixels.shape[2] == 3 else pixels[..., 0],
+                name=f"{layer.name} (as saved)",
+                **Source(layer, ()).placement(),
+            )
+            layer.visible = False
+        return self._reopened[layer]
 
     def has(self, layer: Layer) -> bool:
         return any(layer is other for other in self.viewer.layers)
@@ -68,13 +87,14 @@ class Overlays:
         self._links[layer] = _Link(group, source, zoom, first)
         for name in _TRANSFORMS:
             getattr(source.layer.events, name).connect(self._follow)
-        with self._view_kept():
+        with self._selection_kept():
             self.viewer.layers.insert(len(self.viewer.layers) if at is None else at, layer)
 
     def clear(self, group: object) -> None:
-        with self._view_kept():
-            for layer in self.of(group):
-                self.viewer.layers.remove(layer)
+        if layers := self.of(group):
+            with self._selection_kept(), self.viewer.layers.batched_update():
+                for layer in layers:
+                    self.viewer.layers.remove(layer)
 
     def zoom_to(self, source: Source, box: tuple[int, int, int, int]) -> None:
         top, left, bottom, right = box
@@ -98,6 +118,14 @@ class Overlays:
         (top, left), (height, width) = start.tolist(), (stop - start).tolist()
         return top, left, height, width
 
+    @contextmanager
+    def same_field_of_view(self) -> Iterator[None]:
+        """Zoom with the grid's cells as they shrink or grow."""
+        camera = self.viewer.scene.camera
+        before, zoom, centre = self._room(), camera.zoom, camera.center
+        yield
+        camera.zoom, camera.center = zoom * float(np.sqrt(np.prod(self._room() / before))), centre
+
     def _order(self) -> np.ndarray:
         """Swaps a pair between the screen's order of axes and the world's."""
         return np.argsort(self.viewer.dims.displayed)
@@ -108,7 +136,7 @@ class Overlays:
         return np.divide(canvas.size, canvas.grid.actual_shape(self.viewer.layers))[self._order()]
 
     @contextmanager
-    def _view_kept(self) -> Iterator[None]:
+    def _selection_kept(self) -> Iterator[None]:
         layers = self.viewer.layers
         selected = layers.selection.active
         yield
@@ -122,6 +150,7 @@ class Overlays:
 
     def _forget(self, event: Any) -> None:
         self._links.pop(event.value, None)
+        self._reopened.pop(event.value, None)
         # Later, since napari may be in the middle of removing several layers.
         QTimer.singleShot(0, self._remove_orphans)
 

@@ -4,10 +4,9 @@ from typing import Any, get_args
 
 import numpy as np
 from magicgui import widgets
-from superqt.utils import qthrottled
 
 from napari_fcdd.evaluation.thresholds import choose_threshold
-from napari_fcdd.gui.controls import form, row, text
+from napari_fcdd.gui.controls import form, later, row, text
 from napari_fcdd.gui.plot import Plot
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.header import Calibration, Threshold
@@ -62,7 +61,7 @@ class ThresholdForm(widgets.Container):
         self.rate.changed.connect(self._apply_rule)
         self.histogram.on("button_press_event", self._drag)
         self.histogram.on("motion_notify_event", self._drag)
-        self._replot = qthrottled(self._plot, 150)
+        self._replot = later(self, self._plot, 150)
         workspace.model_changed.connect(self._reset)
         workspace.threshold_changed.connect(self._refresh)
 

@@ -5,11 +5,10 @@ from typing import Any
 
 from magicgui import widgets
 from qtpy.QtWidgets import QFileDialog
-from superqt.utils import qthrottled
 
 from napari_fcdd.data.colours import GOOD_COLOUR
 from napari_fcdd.errors import UsageError
-from napari_fcdd.gui.controls import Page, folded, form, path_field, path_of, row, text
+from napari_fcdd.gui.controls import Page, folded, form, later, path_field, path_of, row, text
 from napari_fcdd.gui.data_form import DataForm
 from napari_fcdd.gui.plot import Plot
 from napari_fcdd.gui.recipe_form import RecipeForm
@@ -44,7 +43,7 @@ class TrainPage(Page):
             folded("More settings", self.data.rare, self.recipe.rare),
             folded("Import a classifier made elsewhere", self.foreign),
         )
-        self._redraw = qthrottled(lambda: self.curve.draw(self._paint_curve), 500)
+        self._redraw = later(self, lambda: self.curve.draw(self._paint_curve), 500)
         workspace.runner.progressed.connect(self._note_loss)
 
     def arguments(self) -> dict[str, Any]:
