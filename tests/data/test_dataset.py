@@ -149,7 +149,8 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a;1,234\nb;2,345", "line 1: is the comma"),
+        ("a;1,234\nb;2,345", "line 1: is the mark"),
+        ("a;900\nb;2.345", "line 2: is the mark"),
         ("a,1\nb,n/a", "line 2: 'n/a' is not a number"),
         ("a,1", "no value for 1 image"),
         ("a,1\nb,2\na,3", "line 3: gives a.png a second"),

@@ -21,6 +21,8 @@ _ORIENTATION_TAG = 274
 _MICROMETRES = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "\\u00B5m": 1, "mm": 1e3, "cm": 1e4}
 _MICROMETRES |= {"nanometer": 1e-3, "micrometer": 1, "micron": 1, "millimeter": 1e3}
 
+_METRIC_TIFF_UNITS = {3: "cm", 4: "mm", 5: "µm"}  # dots per inch are a print setting, not a measure
+
 # Pillow's own limit is below an ordinary micrograph; `check_size` takes its place.
 PIL.Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
@@ -130,9 +132,7 @@ def _tiff_pixel_size(file: tifffile.TiffFile) -> tuple[float, float] | None:
             ]
         )
     page = file.pages.first
-    # Dots per inch are a print setting, not a measurement.
-    unit = {tifffile.RESUNIT.CENTIMETER: "cm", tifffile.RESUNIT.MILLIMETER: "mm",
-            tifffile.RESUNIT.MICROMETER: "µm"}.get(page.resolutionunit)  # type: ignore[call-overload]  # fmt: skip
+    unit = _METRIC_TIFF_UNITS.get(page.resolutionunit)
     unit = (file.imagej_metadata or {}).get("unit", unit)
     return _in_micrometres([(dots and 1 / dots, unit) for dots in page.resolution[::-1]])
 

@@ -59,7 +59,9 @@ class Geometry:
     def render(self, cells: NDArray[Any], window: Window = WHOLE) -> NDArray[np.float32]:
         """Spread `cells` (h, w) over the source's pixels in `window`; outside the crop is 0."""
         rows, columns = (self._weights(axis, cells.shape[axis], window[axis]) for axis in (0, 1))
-        return rows @ np.ascontiguousarray((columns @ cells.T.astype(np.float32)).T)
+        down, across = (slice(m.indices.min(), m.indices.max() + 1) for m in (rows, columns))
+        spread = columns[:, across] @ cells[down, across].T.astype(np.float32)
+        return rows[:, down] @ np.ascontiguousarray(spread.T)
 
     def coverage(self, mask: NDArray[np.bool_], shape: tuple[int, int]) -> NDArray[np.float32]:
         """The share of each of `shape` cells that `mask`, of the source's size, covers."""

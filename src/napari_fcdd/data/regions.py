@@ -43,12 +43,13 @@ def find_regions(
     warm = ndimage.maximum_filter(cells > _OUTLINE * level, 2 * reach + 1)
     groups, _ = ndimage.label(warm, _TOUCHING)
     extents = ndimage.find_objects(groups)
-    regions = []
+    regions, own = [], np.zeros_like(cells)
     for group in np.unique(groups[cells > level]):
         extent = extents[group - 1]
         window = _source_window(extent, cells.shape, geometry)
-        own = np.where(groups == group, cells, 0)
+        own[extent] = np.where(groups[extent] == group, cells[extent], 0)
         heat = geometry.render(own, window)
+        own[extent] = 0
         # Upsampling can blunt a peak, which must not make its region vanish.
         hot = min(level, float(heat.max()) * 0.999)
         labels, _ = ndimage.label(heat > _OUTLINE * hot, _TOUCHING)

@@ -17,6 +17,9 @@ MAX_TABLE_BYTES = 200_000_000
 _VALUE_HEADINGS = ("target", "value")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what Excel's three kinds of text export write
 
+_NUMBER = re.compile(r"[-−+]?[.,]?\d[-+\d.,'\seE]*")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(([.]\d{3})+|(,\d{3})+)")
+
 Row = tuple[int, list[str]]  # the line's number, and its cells
 
 
@@ -26,18 +29,19 @@ def read_targets(table: Path, images: Mapping[str, Path]) -> dict[str, float]:
     Rows for other images are passed over, so that one table can serve training and test folders.
     """
     lookup = _name_lookup(images)
-    readings = (_rows(table, delimiter) for delimiter in (";", "\t", ",", "|"))
-    rows, name_column = max(
-        ((rows, column) for rows in readings for column in range(_width(rows)) if _width(rows) > 1),
-        key=lambda reading: len(_naming(*reading, lookup)),
-        default=([], 0),
+    readings = {delimiter: _rows(table, delimiter) for delimiter in ";\t,|"}
+    delimiter, name_column = max(
+        ((mark, column) for mark, rows in readings.items() for column in range(_width(rows))),
+        key=lambda choice: len(_naming(readings[choice[0]], choice[1], lookup)),
+        default=(",", 0),
     )
+    rows = readings[delimiter]
     named = _naming(rows, name_column, lookup)
     if not named:
         raise InputError(f"{table}: needs a column of the images' file names and one of values")
     above = [cells for line, cells in rows if line < named[0][0]]
     column = _value_column(table, above, named, name_column)
-    numbers = _numbers(table, [(line, _cell(cells, column)) for line, cells in named])
+    numbers = _numbers(table, [(line, _cell(cells, column)) for line, cells in named], delimiter)
 
     values: dict[str, float] = {}
     for (line, cells), number in zip(named, numbers, strict=True):
@@ -96,17 +100,12 @@ def _naming(rows: list[Row], column: int, lookup: Mapping[str, list[str]]) -> li
 
 
 def _value_column(table: Path, above: list[list[str]], named: list[Row], names: int) -> int:
-    headings = next((cells for cells in above if sum(map(bool, cells)) > 1 and any(
-        cell.casefold() in _VALUE_HEADINGS for cell in cells)), [])  # fmt: skip
-    numeric = [
-        column
-        for column in range(_width(named))
-        if column != names
-        and any(re.fullmatch(r"[-−+\d.,' \u00a0\u202feE]+", _cell(c, column)) for _, c in named)
-    ]
-    headed = [c for c in numeric if _cell(headings, c).casefold() in _VALUE_HEADINGS]
+    headings = next((cells for cells in reversed(above) if sum(map(bool, cells)) > 1), [])
     if headings and any(any(cells[len(headings) :]) for _, cells in named):
         raise InputError(f"{table}: has rows longer than its header; quote any decimal commas")
+    others = [column for column in range(_width(named)) if column != names]
+    headed = [c for c in others if any(_cell(h, c).casefold() in _VALUE_HEADINGS for h in above)]
+    numeric = [c for c in others if any(_NUMBER.fullmatch(_cell(cells, c)) for _, cells in named)]
     if len(headed or numeric) != 1:
         raise InputError(
             f"{table}: has {len(numeric)} columns of numbers; head the one to learn with 'target'"
@@ -114,21 +113,20 @@ def _value_column(table: Path, above: list[list[str]], named: list[Row], names: 
     return (headed or numeric)[0]
 
 
-def _numbers(table: Path, cells: list[tuple[int, str]]) -> list[float]:
-    """Parse a column, whose unambiguous cells tell a decimal comma from a thousands comma."""
-    texts = [re.sub(r"[' \u00a0\u202f]", "", text).replace("−", "-") for _, text in cells]
-    doubtful = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
-    marks = {re.findall(r"[.,]", t)[-1] for t in texts if re.search(r"[.,]", t) and (
-        not doubtful.fullmatch(t) or ("." in t and "," in t))}  # fmt: skip
+def _numbers(table: Path, cells: list[tuple[int, str]], delimiter: str) -> list[float]:
+    """Parse a column, whose unambiguous cells tell the decimal mark from a thousands mark."""
+    texts = [re.sub(r"['\s]", "", text).replace("−", "-") for _, text in cells]
+    telling = [text for text in texts if not _GROUPED.fullmatch(text)]
+    marks = {mark for text in telling for mark in re.findall(r"[.,]", text)[-1:]}
+    # Semicolons come from spreadsheets in whose language 1.234 is a thousand and more.
+    doubtful = "" if len(marks) == 1 else ",." if delimiter == ";" and not marks else ","
     numbers = []
     for (line, original), text in zip(cells, texts, strict=True):
-        if len(marks) > 1 or (not marks and "," in text):
-            if "," in text:
-                raise InputError(
-                    f"{table}, line {line}: is the comma in '{original}' a decimal mark? "
-                    "Write the column with decimal points and no thousands marks."
-                )
-            continue
+        if any(mark in text for mark in doubtful):
+            raise InputError(
+                f"{table}, line {line}: is the mark in '{original}' decimal or for thousands? "
+                "Save the table with commas between cells, decimal points and no thousands marks."
+            )
         plain = text.replace(".", "").replace(",", ".") if marks == {","} else text.replace(",", "")
         try:
             numbers.append(float(plain))

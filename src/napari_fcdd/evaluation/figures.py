@@ -35,7 +35,7 @@ def histogram(
             axes.hist(np.clip(scores, low, high), bins, color=colour, alpha=0.7, label=name)
     axes.set(xscale="log", xlabel="score", ylabel="images")
     axes.locator_params(axis="y", integer=True)
-    axes.legend(frameon=False, labelcolor="linecolor")
+    axes.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 0.95))
     axes.axvline(max(threshold, low), color=axes.xaxis.label.get_color(), linewidth=2)
 
 

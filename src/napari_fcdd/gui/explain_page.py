@@ -78,7 +78,7 @@ class ExplainPage(Page):
             "The same numbers over the Evaluate page's folder.",
             self._rank,
         )
-        self.caption, self.numbers = text(), table(140)
+        self.caption, self.numbers = text(), table(230)
         self.network = NetworkForm(self, self._scope)
         self.fill(
             self.methods,

@@ -104,10 +104,12 @@ def from_file(name: str, path: Path) -> Backbone:
     if twin in torchvision.models.list_models():
         candidates = [*filter(timm.is_model, candidates), _TORCHVISION + twin]
     for candidate in candidates:
-        last = state.get(f"{build(candidate, classes).last_layer}.weight")
-        if last is None:
-            continue
-        backbone = build(candidate, len(last))
+        backbone = build(candidate, classes)
+        last = state.get(f"{backbone.last_layer}.weight", range(classes))
+        if (
+            len(last) != classes
+        ):  # safetensors sorts the names, so the last need not be the last layer
+            backbone = build(candidate, len(last))
         try:
             backbone.net.load_state_dict(state)
         except RuntimeError:

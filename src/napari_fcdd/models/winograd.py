@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from napari_fcdd.models.device import uses_bf16
-
 _LEAST_CHANNELS = 256
 _LEAST_CELLS = 190  # with fewer, reading the larger kernel costs more than it saves
 _POINTS = torch.tensor([0, 1, -1, 2, -2], dtype=torch.float64)
@@ -73,7 +71,7 @@ class WideConv2d(nn.Conv2d):
     def padded_by(self, values: Tensor, padding: int) -> Tensor:
         few = values.numel() // self.in_channels < _LEAST_CELLS
         traced = torch.overrides.has_torch_function((values,))
-        if few or traced or values.device.type != "cpu" or uses_bf16():
+        if few or traced or values.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
             return functional.conv2d(values, self.weight, self.bias, padding=padding)
         if self.weight.requires_grad:
             self._kernel = None

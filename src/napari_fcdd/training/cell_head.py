@@ -1,6 +1,6 @@
 """Fitting the default head on sampled cells, with rounds of mining its own false alarms."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -20,9 +20,9 @@ _STEPS_PER_EPOCH = 25
 _ROUNDS = (0.3, 0.3, 0.4)  # shares of the steps; the cells are mined anew before each
 _FITTED_CELLS = 60_000
 _POOLED_CELLS = 60_000
-_SLACK = 1  # cells
-_RIM = 0.25
-_NOISE = 0.5
+_SLACK = 1  # cells by which a drawn mask may be off
+_RIM = 0.25  # the weight of the cells around a defect, against all of the image's others
+_NOISE = 0.5  # added to the standardised features
 _CONTEXT_DROPOUT = 0.4
 _SUSPECTS = 64  # an image with only a label offers this many cells,
 _BLAMED = 8  # of which the hottest few take its loss
@@ -76,12 +76,12 @@ class _Trainer:
     def _fit_to_sound_cells(self) -> None:
         """Learn the features' scales, and what good material looks like."""
         real = [piece for piece in self._pieces if not piece.synthetic]
-        any_good = any(piece.good for piece in real)
+        sizes = Counter(piece.good for piece in real)
         details, contexts, folds = [], [], []
         for piece in track(real, "Learning what is good", self._listener):
             features = piece.features()
-            count = min(_FITTED_CELLS // len(real) + 1, piece.sound.numel())
-            sound = piece.good if any_good else bool(piece.sound.max() > 0.99)
+            count = min(_FITTED_CELLS // (len(sizes) * sizes[piece.good]) + 1, piece.sound.numel())
+            sound = piece.good if sizes[True] else bool(piece.sound.max() > 0.99)
             cells = _draw(((piece.sound > 0.99) | (not sound)).flatten().float(), count)
             rows, columns = torch.unravel_index(cells, piece.sound.shape)
             details.append(features.detail[0, :, rows, columns].T.float())
@@ -163,8 +163,8 @@ class _Trainer:
         noise = _NOISE * torch.randn(sum(sizes) + 2048, len(weight), device=weight.device)
         noise[:, -1] = 0
         for step in range(steps):
-            self._optimiser.param_groups[0]["lr"] = self._rate * min(1, 2 * (1 - step / steps))
-            self._optimiser.param_groups[1]["lr"] = self._optimiser.param_groups[0]["lr"]
+            for group in self._optimiser.param_groups:
+                group["lr"] = self._rate * min(1, 2 * (1 - step / steps))
             drawn = {
                 kind: torch.randint(len(rows), (kind.drawn,)) for kind, (rows, _) in pools.items()
             }

@@ -103,7 +103,9 @@ class PieceMaker:
     def _damaged(self, unit: int, sound: Tensor, copy: int) -> Piece:
         item = self._survey.items[unit]
         rng = np.random.default_rng([int(item.fingerprint, 16), self._seed, copy])
-        height, width = size = tuple(min(n, _SYNTHETIC_SIDE) for n in item.geometry.size)
+        # The paper's head takes batches of whole images.
+        side = _SYNTHETIC_SIDE if self._network.context else max(item.geometry.size)
+        height, width = size = tuple(min(n, side) for n in item.geometry.size)
         centres = (sound == sound.max()).nonzero().numpy() * self._network.grid.stride
         corner = centres[rng.integers(len(centres))] - np.array(size) // 2
         top, left = np.clip(corner, 0, np.subtract(item.geometry.size, size)).astype(int).tolist()

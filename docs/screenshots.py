@@ -1,0 +1,48 @@
+"""Run the demo in a real window and save the manual's pictures.
+
+usage: xvfb-run -s "-screen 0 1500x900x24" python docs/screenshots.py
+"""
+
+import time
+from pathlib import Path
+
+import napari
+import PIL.Image
+from qtpy.QtTest import QTest
+
+from napari_fcdd.gui.plugin import open_dock
+
+IMAGES = Path(__file__).parent / "images"
+
+
+def settle():
+    QTest.qWait(500)
+    while steps.workspace.runner.busy:
+        QTest.qWait(200)
+    QTest.qWait(500)
+
+
+def save(name):
+    settle()
+    picture = PIL.Image.fromarray(viewer.screenshot(canvas_only=False, flash=False))
+    picture.convert("RGB").save(IMAGES / name, optimize=True)
+
+
+started = time.perf_counter()
+viewer = napari.Viewer()
+viewer.window.set_geometry(0, 0, 1500, 860)
+viewer.open_sample("napari-fcdd", "fibres")
+steps = open_dock(viewer)
+settle()
+print(f"The heat map showed after {time.perf_counter() - started:.0f} s.")
+
+overlays = steps.workspace.overlays
+overlays.zoom_to(overlays.selected_source(), (230, 900, 690, 1360))
+save("demo.png")
+
+steps.tabs.setCurrentIndex(3)
+steps.inspect.regions.native.cellClicked.emit(0, 0)
+steps.explain.methods.boxes["layercam"].value = steps.explain.visible_only.value = True
+steps.explain.compare.native.click()
+save("explainers.png")
+viewer.close()
