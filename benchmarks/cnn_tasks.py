@@ -1,6 +1,6 @@
 """The default CNN on tile's six classes, and as a regression on elpv-dataset.
 
-usage: cnn_tasks.py [tile] [elpv]      (elpv needs: pip install elpv-dataset)
+usage: cnn_tasks.py [tile] [tuned] [elpv]      (elpv needs: pip install elpv-dataset)
 """
 
 import importlib.util
@@ -13,9 +13,17 @@ from pathlib import Path
 from common import COMMAND, DATA, WORK, measured
 
 
-def run(name, folder, keys, *options):
+def run(name, folder, keys, *options, recipe=()):
     _, elapsed, _ = measured(
-        COMMAND, "train", folder / "train", "-o", WORK / f"{name}.fcdd", "--model", "cnn", *options
+        COMMAND,
+        "train",
+        folder / "train",
+        "-o",
+        WORK / f"{name}.fcdd",
+        "--model",
+        "cnn",
+        *options,
+        *recipe,
     )
     printed, _, _ = measured(
         COMMAND, "evaluate", WORK / f"{name}.fcdd", folder / "test", "--json", *options
@@ -30,6 +38,11 @@ def run(name, folder, keys, *options):
 
 def tile():
     run("tile-cnn", DATA / "tile", ["balanced_accuracy", "accuracy", "auroc"])
+
+
+def tuned():
+    keys = ["balanced_accuracy", "accuracy", "auroc"]
+    run("tile-tuned", DATA / "tile", keys, recipe=["--fine-tune", "--size", 224])
 
 
 def elpv():
@@ -47,6 +60,6 @@ def elpv():
 
 
 if __name__ == "__main__":
-    for part in (tile, elpv):
+    for part in (tile, tuned, elpv):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

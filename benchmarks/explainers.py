@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
+import torchvision
 from captum.attr import Occlusion
 from common import DATA, WORK, fabric, seconds
 from pytorch_grad_cam import GradCAM
@@ -33,6 +34,10 @@ def classifier(name):
 
 def vgg():
     backbone, model = classifier("vgg16")
+    # The peers get torchvision's form of the network, on which they are faster than on timm's.
+    net = torchvision.models.vgg16().eval()
+    for own, given in zip(net.parameters(), backbone.net.parameters(), strict=True):
+        own.data = given.data.reshape(own.shape)
     photo = resize(read_image(CASTING).pixels, (224, 224)).round().astype(np.uint8)
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in (backbone.mean, backbone.std))
     pixels = (torch.from_numpy(photo).permute(2, 0, 1)[None].contiguous() / 255 - mean) / std
@@ -40,11 +45,13 @@ def vgg():
     fill, maps = pixels.mean(dim=(2, 3), keepdim=True).expand_as(pixels), {}
 
     def captum():
-        maps["theirs"] = Occlusion(backbone.net).attribute(
-            pixels, (3, 45, 45), (3, 22, 22), fill, target
-        )[0, 0]
+        maps["theirs"] = Occlusion(net).attribute(pixels, (3, 45, 45), (3, 22, 22), fill, target)[
+            0, 0
+        ]
 
-    ours = seconds(lambda: maps.update(ours=nf.explain(model, photo, "occlusion").heatmap), 3)
+    ours = seconds(
+        lambda: maps.update(ours=nf.explain(model, photo, "occlusion", fill="mean").heatmap), 3
+    )
     theirs, correlation = seconds(captum), np.corrcoef([np.ravel(m) for m in maps.values()])[0, 1]
     print(
         f"occlusion: ours {ours:.2f} s, Captum {theirs:.2f} s, ratio {theirs / ours:.1f}, "
@@ -52,8 +59,8 @@ def vgg():
     )
 
     ours = seconds(lambda: nf.explain(model, photo, "gradcam").heatmap, 7)
-    with GradCAM(backbone.net, [backbone.net.features[29]]) as library:
-        theirs = seconds(lambda: library(pixels), 7)
+    with GradCAM(net, [net.features[29]]) as library:
+        theirs = seconds(lambda: library(pixels, targets=None), 7)
     print(
         f"Grad-CAM: ours {ours:.2f} s, pytorch-grad-cam {theirs:.2f} s, ratio {theirs / ours:.1f}"
     )

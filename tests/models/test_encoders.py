@@ -9,7 +9,7 @@ from torch import nn
 
 from napari_fcdd import UsageError
 from napari_fcdd.data.preprocessing import Prepared
-from napari_fcdd.models import backbones, tiling, winograd
+from napari_fcdd.models import backbones, fast_convolution, tiling
 from napari_fcdd.models.encoder import Encoder
 from napari_fcdd.models.fcdd import Fcdd, plan_fcdd
 from napari_fcdd.models.trunk import Trunk
@@ -36,7 +36,9 @@ def test_geometry_matches_the_networks_real_response(name):
     layout = plan_fcdd(backbone, paper=False, typical_side=300)
     trunk = Trunk(backbone, layout.detail, fold=True)
     for layer in trunk.modules():
-        if isinstance(layer, winograd.WideConv2d):  # it would spread the NaN over its own tile
+        if isinstance(
+            layer, fast_convolution.WideConv2d
+        ):  # it would spread the NaN over its own tile
             layer.__class__ = nn.Conv2d
         if isinstance(layer, nn.Conv2d):  # and so would a gate, over the whole image
             layer.register_forward_pre_hook(
@@ -124,7 +126,9 @@ def test_winograd_equals_convolution_and_its_gradients(height, width, padding):
     torch.manual_seed(0)
     values = torch.randn(2, 5, height + 2, width, requires_grad=True)
     weight, bias = torch.randn(7, 5, 3, 3, requires_grad=True), torch.randn(7)
-    ours = winograd.convolve(values, winograd.transform_kernel(weight), bias, padding)
+    ours = fast_convolution.convolve(
+        values, fast_convolution.transform_kernel(weight), bias, padding
+    )
     theirs = nn.functional.conv2d(values, weight, bias, padding=padding)
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
     push = torch.randn_like(theirs)

@@ -73,3 +73,15 @@ def test_a_full_disk_leaves_the_earlier_file_whole(fcdd, tmp_path, monkeypatch):
     with pytest.raises(nf.InputError, match=r"m\.fcdd: cannot be written \(No space"):
         fcdd.save(tmp_path / "m.fcdd")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "score", "threshold"), [("fcdd", 7.22926, 0.99007), ("cnn", 0.56429, 5.32747)]
+)
+def test_files_of_format_1_still_open_and_score_as_they_did(kind, score, threshold):
+    """Made on synthetic fibres, with a small backbone of random weights. Never remake them."""
+    model = nf.load(Path(__file__).with_name(f"format-1-{kind}.fcdd"))
+    photo = (np.indices((96, 128)).prod(axis=0) % 251).astype(np.uint8)
+    assert (model.predict(photo).score, model.threshold) == pytest.approx(
+        (score, threshold), rel=1e-3
+    )

@@ -17,8 +17,8 @@ from timm import layers as timm_layers
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
+from napari_fcdd.models.fast_convolution import WideConv2d
 from napari_fcdd.models.trunk import Trunk
-from napari_fcdd.models.winograd import WideConv2d
 
 _POINTWISE_LAYERS = (
     *(nn.Identity, nn.Dropout, nn.BatchNorm2d),

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_fcdd.models import tiling
+from napari_fcdd.models.fast_convolution import accelerate
 from napari_fcdd.models.novelty import Novelty
-from napari_fcdd.models.winograd import accelerate
 
 MEMBERS = 4
 EVERY = slice(None)

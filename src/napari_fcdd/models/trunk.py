@@ -12,10 +12,10 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from napari_fcdd.errors import UsageError
 from napari_fcdd.models.backbones import Backbone
+from napari_fcdd.models.fast_convolution import accelerate
 from napari_fcdd.models.fields import Field, trace_fields
-from napari_fcdd.models.winograd import accelerate
 
-PROBE_SIDE = 256
+_PROBE_HEIGHT, _PROBE_WIDTH = 320, 256  # unequal, to tell maps from tensors with permuted axes
 _PLAIN = ("Conv2d", "Conv2dSame")  # others standardise their weights, which would undo a fold
 
 
@@ -60,15 +60,16 @@ class Trunk(nn.Module):
             shapes.update({name: value.shape for name, value in values.items()})
             return values
 
-        fields = trace_fields(probe, torch.zeros(1, 3, PROBE_SIDE, PROBE_SIDE))
+        fields = trace_fields(probe, torch.zeros(1, 3, _PROBE_HEIGHT, _PROBE_WIDTH))
         self.layers = {
-            name: Layer(field, shapes[name][1], PROBE_SIDE // field.stride - shapes[name][2])
+            name: Layer(field, shapes[name][1], _PROBE_HEIGHT // field.stride - shapes[name][2])
             for name, field in fields.items()
+            if shapes[name][2] - shapes[name][3] == (_PROBE_HEIGHT - _PROBE_WIDTH) // field.stride
         }
         ends: Any = self.graph.graph.output_node().args[0]
         self.nodes: dict[str, str] = {name: node.name for name, node in ends.items()}
         self.outputs = {
-            name: self.layers[node] for name, node in self.nodes.items() if node in fields
+            name: self.layers[node] for name, node in self.nodes.items() if node in self.layers
         }
 
     def normalise(self, pixels: Tensor) -> Tensor:

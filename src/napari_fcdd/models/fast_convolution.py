@@ -1,6 +1,7 @@
-"""3×3 convolution by Winograd's F(4×4, 3×3), which needs a quarter of the multiplications.
+"""Convolutions that are faster on a processor than torch's own.
 
-Torch's CPU kernels do not use it. It pays from about 256 channels on, in float32.
+Winograd's F(4×4, 3×3) needs a quarter of the multiplications. It pays from about 256
+channels on, in float32.
 """
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _LEAST_CHANNELS = 256
+_DENSE_WEIGHTS = 10_000_000
 _LEAST_CELLS = 190  # with fewer, reading the larger kernel costs more than it saves
 _POINTS = torch.tensor([0, 1, -1, 2, -2], dtype=torch.float64)
 
@@ -82,8 +84,18 @@ class WideConv2d(nn.Conv2d):
         return convolve(values, self._kernel[1], self.bias, padding)
 
 
+class DenseConv2d(nn.Conv2d):
+    """A fully connected layer in disguise, as in timm's VGG. Torch would repack it on each call."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.shape[2:] != self.kernel_size:
+            return super().forward(input)
+        values, weight = (t.permute(0, 2, 3, 1).flatten(1) for t in (input, self.weight))
+        return functional.linear(values, weight, self.bias)[..., None, None]
+
+
 def accelerate(network: nn.Module) -> None:
-    """Switch every wide, plain 3×3 convolution over; its weights stay as they are."""
+    """Switch over every convolution that gains; its weights stay as they are."""
     for layer in network.modules():
         if (
             type(layer) is nn.Conv2d
@@ -92,3 +104,8 @@ def accelerate(network: nn.Module) -> None:
             form = layer.kernel_size, layer.stride, layer.dilation, layer.groups, layer.padding_mode
             if form == ((3, 3), (1, 1), (1, 1), 1, "zeros") and layer.padding in ((0, 0), (1, 1)):
                 layer.__class__ = WideConv2d
+            elif layer.weight.numel() > _DENSE_WEIGHTS and (layer.padding, layer.groups) == (
+                (0, 0),
+                1,
+            ):
+                layer.__class__ = DenseConv2d
