@@ -180,3 +180,18 @@ def test_bfloat16_gives_the_same_verdicts(fcdd, parts, monkeypatch):
         result = fcdd.predict(path)
         assert result.verdict == expected.verdict
         assert 0 < abs(result.score - expected.score) < 0.1 * max(fcdd.threshold, expected.score)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "settings"),
+    [([(8, 8), (8, 8), (9, 70)], {}), ([(40, 900), (64, 64)], {"preset": "paper", "size": 36})],
+    ids=["tiny and mixed", "paper"],
+)
+@pytest.mark.parametrize("defects", [0, 1])
+def test_very_little_data_still_gives_a_usable_model(tmp_path, shapes, settings, defects):
+    for seed, shape in enumerate(shapes):
+        save(tmp_path / ("bad" if seed < defects else "good") / f"{seed}.png", noise(shape, seed))
+    model = nf.train(tmp_path, backbone="resnet18", epochs=2, **settings)
+    result = model.predict(noise((30, 50)))
+    assert np.isfinite([result.score, model.threshold, *model.header.display_range]).all()
+    assert result.heatmap.shape == (30, 50)

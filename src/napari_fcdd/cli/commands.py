@@ -39,6 +39,10 @@ app = typer.Typer(
 @app.command()
 def demo() -> None:
     """Open napari, train on a synthetic sample and show its heat map."""
+    try:
+        import qtpy  # noqa: F401
+    except ImportError as error:
+        raise nf.UsageError('The window needs Qt: pip install "napari[pyqt6]"') from error
     from napari_fcdd.gui.plugin import run_demo
 
     run_demo()

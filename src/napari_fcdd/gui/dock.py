@@ -10,7 +10,7 @@ from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import QScrollArea, QSizePolicy, QTabWidget, QVBoxLayout, QWidget
 
 from napari_fcdd.errors import FcddError
-from napari_fcdd.gui.controls import Page, row
+from napari_fcdd.gui.controls import Page, row, text
 from napari_fcdd.gui.evaluate_page import EvaluatePage
 from napari_fcdd.gui.explain_page import ExplainPage
 from napari_fcdd.gui.inspect_page import InspectPage
@@ -105,7 +105,9 @@ class _ModelBar(Page):
             "Save…", "Write the model, with its threshold, as one file.", self._save
         )
         self.save.max_width = 70
-        self.append(row(self.models, self.save))
+        self.notes = text()
+        self.notes.visible = False
+        self.extend([row(self.models, self.save), self.notes])
         self.models.native.activated.connect(self._switch)
         workspace.model_changed.connect(self._refresh)
         workspace.runner.started.connect(lambda: setattr(self.models, "enabled", False))
@@ -118,6 +120,9 @@ class _ModelBar(Page):
     def _refresh(self) -> None:
         self.models.reset_choices()
         self.models.native.setCurrentIndex(0)
+        header = self.workspace.models[-1].header
+        self.notes.value = " ".join([*header.notes, *["Stopped by hand."] * header.stopped])
+        self.notes.visible = bool(self.notes.value)
 
     def _switch(self) -> None:
         if self.workspace.models:

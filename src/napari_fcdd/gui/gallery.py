@@ -42,8 +42,7 @@ class Gallery:
                 self._add_backdrop(at - 1, named=False)
                 show_name(panel.layer)
             else:
-                for earlier in self.panels:
-                    earlier.layer.visible = False
+                self._overlays.hide_maps()
             self.panels.append(panel)
             self._overlays.add(self, panel.layer, self._source, panel.zoom, panel.first, at)
 
@@ -54,6 +53,8 @@ class Gallery:
         panels = [panel.layer for panel in self.panels if self._overlays.has(panel.layer)]
         if not panels or self._source is None:
             return
+        if not side_by_side:
+            self._overlays.hide_maps()
         for layer in panels:
             show_name(layer, side_by_side)
             layer.visible = side_by_side or layer is panels[-1]

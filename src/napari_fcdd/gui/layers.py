@@ -31,7 +31,9 @@ class Panel:
 
 def show_name(layer: Layer, shown: bool = True) -> None:
     """Write the layer's name on the canvas."""
-    layer.name_overlay.update({"visible": shown, "font_size": 9, "color": "white"})
+    layer.name_overlay.update(
+        {"visible": shown, "font_size": 9, "color": "white", "box_color": "#000000b0"}
+    )
 
 
 def input_panel(source: Source, pixels: np.ndarray, geometry: Geometry) -> Panel:

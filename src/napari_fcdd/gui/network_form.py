@@ -109,6 +109,7 @@ class NetworkForm(widgets.Container):
     ) -> None:
         self._workspace.gallery.close()
         self._workspace.overlays.clear(self)
+        self._workspace.overlays.hide_maps()
         self.panel, self._turn_to = panel, turn_to
         layers.show_name(panel.layer)
         with self.slider.changed.blocked():

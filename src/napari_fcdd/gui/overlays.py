@@ -96,6 +96,12 @@ class Overlays:
                 for layer in layers:
                     self.viewer.layers.remove(layer)
 
+    def hide_maps(self) -> None:
+        """Make way for another map, which would mix with these."""
+        for layer in self._links:
+            if isinstance(layer, ImageLayer):
+                layer.visible = False
+
     def zoom_to(self, source: Source, box: tuple[int, int, int, int]) -> None:
         top, left, bottom, right = box
         middle = np.array([top + bottom - 1, left + right - 1]) / 2

@@ -44,7 +44,6 @@ class Workspace(QObject):
         while model.label in [other.label for other in others]:
             model = replace(model, name=f"{name} {next(numbers)}")
         self.models = [*others, model][-_LISTED_MODELS:]
-        self.say(" ".join(model.header.notes))
         self.model_changed.emit()
 
     def open_model(self, path: Path) -> None:

@@ -39,15 +39,17 @@ def learn_familiar(
     least, most = Look(*np.min(looks, axis=0)), Look(*np.max(looks, axis=0))
     chosen = np.linspace(0, len(embeddings) - 1, min(len(embeddings), _MOST_EXEMPLARS)).astype(int)
     exemplars = _unit(embeddings[chosen])
-    distances = 1 - exemplars @ exemplars.T + 2 * np.eye(len(exemplars))
-    usual = np.quantile(distances.min(axis=1), 0.99) if len(exemplars) > 1 else 0
+    distances = 1 - exemplars @ exemplars.T
+    nearest = np.sort(distances, axis=1)[:, :2].max(axis=1)  # the first is the image itself
+    # Near copies make the nearest distances tiny, so the set's own breadth counts too.
+    usual = max(2 * np.quantile(nearest, 0.99), np.quantile(distances, 0.9))
     familiar = Familiar(
         brightness=(least.brightness / 1.8 - 0.01, most.brightness * 1.6 + 0.03),
         least_contrast=least.contrast / 3,
         coloured=most.colour > 1e-6,
         colour=(least.colour / 5 - 0.003, most.colour * 3 + 0.03),
         most_missing=most.missing * 1.5 + 0.02,
-        farthest=max(2 * float(usual), _LEAST_DISTANCE),
+        farthest=max(float(usual), _LEAST_DISTANCE),
     )
     return familiar, exemplars
 

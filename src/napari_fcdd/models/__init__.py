@@ -14,5 +14,6 @@ if sys.platform == "linux" and "vispy" in sys.modules and importlib.util.find_sp
     finally:
         sys.setdlopenflags(_flags)
 
-# The only network use is the download of weights, and that should carry no usage report.
+# The only network use is the download of weights. These libraries would also report their use.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

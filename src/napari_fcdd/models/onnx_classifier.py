@@ -8,7 +8,7 @@ from torch import Tensor
 
 from napari_fcdd.data.geometry import Grid
 from napari_fcdd.data.preprocessing import Prepared
-from napari_fcdd.errors import InputError, UsageError
+from napari_fcdd.errors import InputError
 from napari_fcdd.header import OnnxLayout
 from napari_fcdd.models.device import as_batch
 from napari_fcdd.models.network import Network, Reading
@@ -22,10 +22,8 @@ class OnnxGraph:
     """An ONNX classifier with one image input, its channels first or last."""
 
     def __init__(self, content: bytes, name: object = "the ONNX graph") -> None:
-        try:
-            import onnxruntime
-        except ImportError as error:
-            raise UsageError("ONNX models need onnxruntime: pip install onnxruntime") from error
+        import onnxruntime
+
         onnxruntime.disable_telemetry_events()
         try:
             self._session = onnxruntime.InferenceSession(

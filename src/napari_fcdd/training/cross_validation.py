@@ -44,6 +44,8 @@ def cross_validate(
     except ValueError as error:
         raise UsageError(f"These images cannot be cut into {folds} folds: {error}") from error
 
+    if settings.get("crop_image") is None:  # else each fold would take its own first image
+        settings["crop_image"] = dataset.samples[0].path
     tally = Tally()
     for number, (training, held_out) in enumerate(splits, 1):
 
