@@ -12,6 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QObject, QTimer, Signal
@@ -134,11 +135,15 @@ class Runner(QObject):
             self.process.send(number, "cancel", None)
             self._finish()
             self.cancelled.emit()
-            QTimer.singleShot(_GRACE_MS, lambda: self._winding_down == number and self._kill())
+            QTimer.singleShot(_GRACE_MS, partial(self._insist, number))
 
     def close(self) -> None:
         self._job = None
         self._kill()
+
+    def _insist(self, number: int) -> None:
+        if self._winding_down == number:
+            self._kill()
 
     def _kill(self) -> None:
         if self.process:
