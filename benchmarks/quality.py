@@ -19,8 +19,6 @@ def runs():
     paper = ["--preset", "paper", "--backbone", "vgg16"]
     return {
         "fabric-masks": (frames / "train", ["--masks", frames / "masks/train"], *on_fabric),
-        "fabric-labels": (frames / "train", [], *on_fabric),
-        "fabric-good": (frames / "train/good", [], *on_fabric),
         "tile-masks": (
             tile / "train",
             ["--masks", tile / "masks/train"],
@@ -31,7 +29,6 @@ def runs():
         "casting-labels": (casting / "train", [], *on_casting),
         "casting-cnn": (casting / "train", ["--model", "cnn"], *on_casting),
         "casting-paper": (casting / "train", paper, *on_casting),
-        "casting-paper-cnn": (casting / "train", [*paper, "--model", "cnn"], *on_casting),
     }
 
 
