@@ -29,6 +29,7 @@ def runs():
         "casting-labels": (casting / "train", [], *on_casting),
         "casting-cnn": (casting / "train", ["--model", "cnn"], *on_casting),
         "casting-paper": (casting / "train", paper, *on_casting),
+        "casting-paper-cnn": (casting / "train", [*paper, "--model", "cnn"], *on_casting),
     }
 
 

@@ -101,6 +101,8 @@ def make_recipe(**settings: Any) -> Recipe:
     if given.fine_tune and given.model != "cnn":
         raise UsageError("--fine-tune needs --model cnn: an FCDD's encoder stays frozen.")
     paper = given.preset == "paper"
-    defaults = {"rule": "paper" if paper else "balanced", "augment": not paper}
+    # The paper's rule is for its FCDD; on a CNN's long-tailed scores it would miss many defects.
+    rule = "paper" if paper and given.model == "fcdd" else "balanced"
+    defaults = {"rule": rule, "augment": not paper}
     defaults |= _PRESETS[given.model, given.preset]
     return given.model_copy(update={k: v for k, v in defaults.items() if getattr(given, k) is None})
