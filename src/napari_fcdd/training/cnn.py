@@ -38,8 +38,7 @@ def fit_cnn(network: Classifier, survey: Survey, recipe: Recipe, listener: Liste
     vectors = torch.stack([entry["vectors"] for entry in encoded]).to(device())
     embeddings = np.stack([entry["embedding"].numpy() for entry in encoded])
     task = _Task(survey)
-    if network.layout.pooled:
-        network.scale.fit(vectors[task.training].flatten(0, 1))
+    network.scale.fit(vectors[task.training].flatten(0, 1))
     vectors = network.scale(vectors)
 
     fitter = _Fitter(network, task, recipe, listener)
