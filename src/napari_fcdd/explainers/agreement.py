@@ -179,9 +179,7 @@ def deletion_drop(subject: Subject, explanation: Explanation) -> float:
             covered[window] = cover(window)
     deleted = [np.where(mask[..., None], covered, pixels) for mask in masks]
     if isinstance(subject.network, Fcdd):
-        clean = subject.reading.outputs[0] if subject.outputs is None else subject.outputs[0]
-        return float(
-            clean - np.mean([subject.network.read(Prepared.of(image)).outputs for image in deleted])
-        )
+        scores = [subject.network.read(Prepared.of(image)).outputs for image in deleted]
+        return float(subject.clean_outputs[0] - np.mean(scores))
     evidence = subject.evidence_of(np.stack([pixels, *deleted]))
     return float(evidence[0] - evidence[1:].mean())

@@ -93,18 +93,18 @@ class Subject:
         )
 
     @property
-    def _outputs(self) -> NDArray[np.float64]:
+    def clean_outputs(self) -> NDArray[np.float64]:
         return self.reading.outputs if self.outputs is None else self.outputs
 
     @property
     def _target(self) -> int:
         if self._chosen is None:
-            self._chosen = likeliest_defect(torch.from_numpy(self._outputs), self._good)
+            self._chosen = likeliest_defect(torch.from_numpy(self.clean_outputs), self._good)
         return self._chosen
 
     def _strength(self) -> float:
         """From near 0 for a clearly good part to 1 for a clearly defective one."""
-        threshold, outputs = self.model.threshold, self._outputs
+        threshold, outputs = self.model.threshold, self.clean_outputs
         if self.is_classifier:
             chances = softmax(outputs)
             if self._good in (None, self._target) or not threshold:

@@ -105,10 +105,9 @@ def from_file(name: str, path: Path) -> Backbone:
         candidates = [*filter(timm.is_model, candidates), _TORCHVISION + twin]
     for candidate in candidates:
         backbone = build(candidate, classes)
+        # Safetensors sorts the names, so the last tensor need not be the last layer's.
         last = state.get(f"{backbone.last_layer}.weight", range(classes))
-        if (
-            len(last) != classes
-        ):  # safetensors sorts the names, so the last need not be the last layer
+        if len(last) != classes:
             backbone = build(candidate, len(last))
         try:
             backbone.net.load_state_dict(state)

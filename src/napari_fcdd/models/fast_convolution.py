@@ -102,10 +102,8 @@ def accelerate(network: nn.Module) -> None:
             and min(layer.in_channels, layer.out_channels) >= _LEAST_CHANNELS
         ):
             form = layer.kernel_size, layer.stride, layer.dilation, layer.groups, layer.padding_mode
+            plain_sum = layer.padding == (0, 0) and layer.groups == 1
             if form == ((3, 3), (1, 1), (1, 1), 1, "zeros") and layer.padding in ((0, 0), (1, 1)):
                 layer.__class__ = WideConv2d
-            elif layer.weight.numel() > _DENSE_WEIGHTS and (layer.padding, layer.groups) == (
-                (0, 0),
-                1,
-            ):
+            elif layer.weight.numel() > _DENSE_WEIGHTS and plain_sum:
                 layer.__class__ = DenseConv2d
