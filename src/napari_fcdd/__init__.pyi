@@ -1,3 +1,5 @@
+from .batch.run import predict_files as predict_files
+from .data.area import Area as Area
 from .data.explanation import Explanation as Explanation
 from .data.regions import Region as Region
 from .data.result import Result as Result
@@ -12,10 +14,14 @@ from .explainers.agreement import rank_explainers as rank_explainers
 from .explainers.methods import activations as activations
 from .explainers.methods import explain as explain
 from .explainers.methods import explain_stages as explain_stages
-from .inspection.batch import predict_files as predict_files
+from .inspection.export import export as export
 from .inspection.importing import import_model as import_model
 from .inspection.model import Model as Model
 from .inspection.model import load as load
 from .inspection.testing import evaluate as evaluate
+from .project.exchange import export_labels as export_labels
+from .project.exchange import import_labels as import_labels
+from .project.store import Project as Project
 from .training.cross_validation import cross_validate as cross_validate
+from .training.fcdd import Memory as Memory
 from .training.workflow import train as train

@@ -1,5 +1,9 @@
 """The errors that users can cause and mend. Their messages name the file and the cause."""
 
+import traceback
+from collections.abc import Callable
+from typing import Any
+
 from pydantic import ValidationError
 
 
@@ -33,3 +37,14 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return f"{type(error).__name__}: {error}"
+
+
+def outcome(job: Callable[[], Any]) -> tuple[str, Any]:
+    """``done`` with the answer, ``cancelled``, or ``failed`` with a message and any traceback."""
+    try:
+        return "done", job()
+    except Exception as error:
+        details = "" if isinstance(error, FcddError | OSError) else traceback.format_exc()
+        return "failed", (describe(error), details)
+    except BaseException:  # what a listener raises to cancel
+        return "cancelled", None

@@ -1,14 +1,19 @@
 """Everything that a model file says besides its weights. The window holds this, not the network."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+import safetensors
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from napari_fcdd.data.area import Area
+from napari_fcdd.errors import InputError, describe
 from napari_fcdd.recipe import Recipe, Rule
 
-FORMAT = 1
+FORMAT = 2
+KEY = "napari-fcdd"  # of the header, in the file's metadata
 
 
 class _Record(BaseModel):
@@ -75,6 +80,13 @@ class Familiar(_Record):
     farthest: float
 
 
+class HeldOut(_Record):
+    """A training image's score from a head that never saw it, and its hottest pixel."""
+
+    score: float
+    spot: tuple[int, int] | None = None
+
+
 class Header(_Record):
     format: int = FORMAT
     recipe: Recipe
@@ -89,6 +101,9 @@ class Header(_Record):
     display_range: tuple[float, float]
     familiar: Familiar | None = None
     fingerprints: tuple[str, ...] = ()
+    held_out: dict[str, HeldOut] = {}  # by fingerprint
+    area: Area | None = None
+    pixel_size: float | None = None  # µm, for images that do not state their own
     training_seconds: float = 0
     stopped: bool = False  # by hand, keeping the best epoch so far
     notes: tuple[str, ...] = ()
@@ -98,11 +113,37 @@ class Header(_Record):
         return self.familiar is None or self.familiar.coloured
 
     @property
+    def has_map(self) -> bool:
+        return self.layout.kind != "onnx"
+
+    @property
     def title(self) -> str:
         """Such as 'FCDD resnet18'."""
         backbone = getattr(self.layout, "backbone", "").split("/")[-1].split(".")[0]
         paper = "paper " if self.recipe.preset == "paper" else ""
         return f"{paper}{self.layout.kind.upper()} {backbone}".strip()
+
+
+def read_header(path: Path) -> Header:
+    """Every field added since format 1 has a default that keeps the older meaning."""
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            text = (file.metadata() or {}).get(KEY)
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: no such file") from error
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(
+            f"{path}: is not a whole napari-fcdd model ({error}). "
+            "A classifier made elsewhere is brought in with 'napari-fcdd import'."
+        ) from error
+    if text is None:
+        raise InputError(f"{path}: holds bare weights; bring them in with 'napari-fcdd import'")
+    try:
+        if json.loads(text)["format"] > FORMAT:
+            raise InputError(f"{path}: was made by a newer napari-fcdd; upgrade to open it")
+        return Header.model_validate_json(text).model_copy(update={"format": FORMAT})
+    except (ValidationError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: its header is damaged ({describe(error)})") from error
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The explainers' names, apart from their code so that the command and the dock start quickly."""
+"""The names of explainers and formats, apart from their code so that the program starts quickly."""
 
 from typing import Literal
 
@@ -11,6 +11,7 @@ METHODS = {
     "eigencam": "EigenCAM",
     "occlusion": "Occlusion",
 }
+LabelFormat = Literal["masks", "coco", "labelme", "yolo"]
 Fill = Literal["match", "mean", "blur"]
 
 

@@ -11,7 +11,7 @@ contributions:
       title: Train on synthetic fibres
     - id: napari-fcdd.reader
       python_name: napari_fcdd.gui.plugin:get_reader
-      title: Load a model
+      title: Load a model or a project
   widgets:
     - command: napari-fcdd.dock
       display_name: Find defects
@@ -21,4 +21,4 @@ contributions:
       display_name: Synthetic fibres (trains a model)
   readers:
     - command: napari-fcdd.reader
-      filename_patterns: ["*.fcdd"]
+      filename_patterns: ["*.fcdd", "*fcdd-project.json"]

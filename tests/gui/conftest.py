@@ -1,4 +1,10 @@
+from contextlib import suppress
+
+import numpy as np
 import pytest
+from qtpy.QtCore import QEvent, QPoint, Qt
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
+from qtpy.QtWidgets import QApplication
 
 from napari_fcdd.gui.plugin import open_dock
 from napari_fcdd.gui.runner import Runner
@@ -11,6 +17,8 @@ class Driver:
         self.viewer, self.qtbot = viewer, qtbot
         self.steps = open_dock(viewer)
         self.workspace = self.steps.workspace
+        self.window = self.steps.window()
+        self.closed = False
 
     @property
     def message(self):
@@ -33,6 +41,58 @@ class Driver:
         (found,) = (layer for layer in self.viewer.layers if layer.name.startswith(start))
         return found
 
+    def key(self, letter):
+        self.window.activateWindow()
+        self.qtbot.waitUntil(self.window.isActiveWindow)
+        shift = (
+            Qt.KeyboardModifier.ShiftModifier
+            if letter.isupper()
+            else Qt.KeyboardModifier.NoModifier
+        )
+        self.qtbot.keyClick(self.window.findChild(QOpenGLWidget), letter.lower(), shift)
+        self.wait()
+
+    def drag(self, *points):
+        """Drag the mouse across the canvas, through (row, column) points of the world."""
+        canvas, camera = self.window.findChild(QOpenGLWidget), self.viewer.scene.camera
+        middle = np.array([canvas.height(), canvas.width()]) / 2
+        path = np.linspace(*points, 4) - camera.center[1:]
+        first, *rest = (
+            QPoint(*(at * camera.zoom + middle)[::-1].astype(int).tolist()) for at in path
+        )
+        self.qtbot.mousePress(canvas, Qt.MouseButton.LeftButton, pos=first)
+        for position in rest:
+            self.qtbot.mouseMove(canvas, position)
+            self.qtbot.wait(30)
+        self.qtbot.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=rest[-1])
+        self.wait()
+
+    def start_project(self, images, folder):
+        files = self.steps.review.files
+        files.images.line_edit.value, files.folder.value = str(images), folder
+        self.press(files.create)
+        assert self.steps.review.review, self.message
+        self.wait_for_review()
+
+    def review_image(self, name):
+        review = self.steps.review.review
+        review.show(next(entry for entry in review.project.images if entry.name == name))
+        self.wait_for_review()
+
+    def wait_for_review(self):
+        review = self.steps.review.review
+        self.qtbot.waitUntil(
+            lambda: self.workspace.runner.free and review.canvas.entry is review.current,
+            timeout=100_000,
+        )
+        self.qtbot.wait(150)
+
+    def close(self):
+        if not self.closed:
+            self.closed = True
+            self.viewer.close()
+            QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
 
 @pytest.fixture(scope="session")
 def runner(qapp):
@@ -49,17 +109,21 @@ def ui(qtbot, runner, monkeypatch):
     monkeypatch.setattr("napari_fcdd.gui.workspace.Runner", lambda: runner)
     monkeypatch.setattr(runner, "close", lambda: None)
     viewer = napari.Viewer()
-    yield Driver(viewer, qtbot)
+    driver = Driver(viewer, qtbot)
+    yield driver
     runner.cancel()
+    runner.drop_errand()
     for signal in (
         runner.started,
         runner.progressed,
         runner.ended,
         runner.failed,
         runner.cancelled,
+        runner.idle,
     ):
-        signal.disconnect()
-    viewer.close()
+        with suppress(TypeError):  # nothing was connected
+            signal.disconnect()
+    driver.close()
 
 
 @pytest.fixture

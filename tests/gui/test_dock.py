@@ -192,10 +192,12 @@ def test_evaluating_and_inspecting_a_folder(inspected, parts, tmp_path, monkeypa
     monkeypatch.setattr(Page, "ask_save", lambda *_: tmp_path / "r.html")
     inspected.press(page.report)
     assert (tmp_path / "r.html").stat().st_size > 10_000
-    batch = inspected.steps.inspect
+    batch = inspected.steps.inspect.batch
     batch.folder.value, batch.output.value = parts / "test/good", tmp_path
-    inspected.press(batch.batch)
+    inspected.press(batch.run)
     assert {row["verdict"] for row in read_rows(tmp_path / "results.csv").values()} == {"good"}
+    review = inspected.steps.review.review
+    assert [review.card(entry).verdict for entry in review.queue] == ["good"] * 4
 
 
 def test_explainers_side_by_side_then_stacked(inspected, cnn, defective, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import napari_fcdd as nf
+from napari_fcdd.cli import project
 from napari_fcdd.cli.console import print_table, progress_bar, warn
 from napari_fcdd.cli.options import (
     CropImage,
@@ -34,6 +35,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(project.app, name="project")
 
 
 @app.command()
@@ -88,15 +90,32 @@ def predict(
     inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Images, or folders of them.")],
     output: Output,
     maps: Annotated[bool, Option("--maps", help="Also write each heat map as a TIFF.")] = False,
+    overlays: Annotated[
+        bool, Option("--overlays", help="Also write each image with its map on it.")
+    ] = False,
+    pixel_size: Annotated[float | None, Option(help="µm per pixel; else as the files say.")] = None,
+    watch: Annotated[bool, Option("--watch", help="Go on with new files, until Ctrl-C.")] = False,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use a Dask cluster.")] = None,
 ) -> None:
-    """Inspect images, and write results.csv into the output folder."""
+    """Inspect images, and write tables and a report. A run that was cut short is resumed."""
+    from napari_fcdd.data.result import tally_text
+
+    options: dict[str, Any] = {"maps": maps, "overlays": overlays, "pixel_size": pixel_size}
+    options |= {"watch": watch, "scheduler": scheduler, "on_error": warn}
     with progress_bar() as bar:
-        verdicts = nf.predict_files(
-            nf.load(model), inputs, output, maps=maps, progress=bar, on_error=warn
-        )
-    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
-    print(f"{counts}. See {output / 'results.csv'}.")
+        verdicts = nf.predict_files(nf.load(model), inputs, output, progress=bar, **options)
+    print(f"{tally_text(verdicts)}. See {output / 'results.csv'}.")
     raise typer.Exit(1 if verdicts["error"] else 0)
+
+
+@app.command()
+def export(model: ModelFile, output: Output) -> None:
+    """Write one ONNX file, with the preprocessing and the threshold inside."""
+    if output.resolve() == model.resolve():
+        raise nf.UsageError(f"{output}: is the model itself; choose another output.")
+    with progress_bar() as bar:
+        nf.export(nf.load(model), output, progress=bar)
+    print(f"Saved {output}.")
 
 
 @app.command()
@@ -184,7 +203,7 @@ def explain(
     fill: FillOption = None,
 ) -> None:
     """Write an explainer's map at the image's size."""
-    from napari_fcdd.inspection.batch import save_map
+    from napari_fcdd.data.maps import save_map
 
     check_writable(output)
     as_map, methods = output.suffix.lower() in (".tif", ".tiff"), _listed(method)
@@ -202,7 +221,7 @@ def explain(
             for name in methods or [""]
         ]
     if as_map:
-        save_map(output, found[0].heatmap)
+        save_map(output, found[0].cells, found[0].geometry)
     else:
         nf.save_figure(image, found, output)
     print(f"Saved {output}.")

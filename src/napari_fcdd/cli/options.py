@@ -10,7 +10,9 @@ from typer import Argument, Option
 from napari_fcdd.methods import Fill
 from napari_fcdd.recipe import Recipe
 
-Data = Annotated[Path, Argument(metavar="DATA", exists=True, help="One folder per class.")]
+Data = Annotated[
+    Path, Argument(metavar="DATA", exists=True, help="A project, or one folder per class.")
+]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Masks = Annotated[Path | None, Option(help="A folder of masks, named as their images.")]
 Targets = Annotated[Path | None, Option(help="A CSV of image names and values, for regression.")]

@@ -2,6 +2,7 @@
 
 GOOD_COLOUR, DEFECT_COLOUR, DOUBT_COLOUR = "#2b9cd8", "#f0562e", "#e0a800"
 OUTLINE_COLOUR = "#00e5ff"
+TYPE_COLOURS = ("#ff3dc8", "#ff9f1c", "#9b7bff", "#f4e04d", "#ff6b6b", "#4dd0e1", "#c98b5b")
 
 # Position along the scale, to red, green, blue and opacity. The low end is see-through.
 HEAT = {

@@ -1,17 +1,17 @@
-"""Labelled images: one folder per class, with masks or measured values where they exist."""
+"""Opening DATA: a project, or one folder per class with masks or measured values."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
 from napari_fcdd.data.files import PathLike, find_images, is_image, list_folder
-from napari_fcdd.data.masks import SPLIT_NAMES, mask_stem, pair_masks, read_mask
+from napari_fcdd.data.manifest import is_project, read_manifest, strokes_path
+from napari_fcdd.data.masks import SPLIT_NAMES, mask_stem, pair_masks
+from napari_fcdd.data.result import GOOD
+from napari_fcdd.data.samples import Dataset, PaintedSample, Sample
+from napari_fcdd.data.strokes import FIRST_TYPE
 from napari_fcdd.data.targets import read_targets
 from napari_fcdd.errors import InputError, UsageError
 
@@ -22,56 +22,7 @@ _NEGATIONS = {"no", "not", "non", "n", "un", "without", "nicht"}
 _MASK_FOLDERS = ("masks", "mask", "ground_truth")
 
 
-@dataclass(frozen=True)
-class Truth:
-    """What is known of an image's pixels. Those in neither mask are unknown."""
-
-    defect: NDArray[np.bool_]
-    sound: NDArray[np.bool_]
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One image, named by its path below the data folder."""
-
-    path: Path
-    name: str
-    label: str = ""
-    mask: Path | None = None
-    target: float | None = None
-
-    def truth(self, shape: tuple[int, int]) -> Truth | None:
-        """The pixels' labels, or None if nothing is marked."""
-        if self.mask is None:
-            return None
-        defect = read_mask(self.mask, shape)
-        return Truth(defect, ~defect) if defect.any() else None
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """Samples, and the name of the good class if there is one."""
-
-    samples: tuple[Sample, ...]
-    good: str | None = None
-
-    @property
-    def counts(self) -> dict[str, int]:
-        """Images per class, the good class first."""
-        counts = Counter(sample.label for sample in self.samples)
-        return {name: counts[name] for name in sorted(counts, key=lambda n: (n != self.good, n))}
-
-    def subset(self, indices: Sequence[int]) -> "Dataset":
-        return replace(self, samples=tuple(self.samples[index] for index in indices))
-
-    def require_good(self) -> str:
-        if self.good is None:
-            raise UsageError(
-                f"Which holds the good parts: {', '.join(self.counts)}? Name it with --good."
-            )
-        return self.good
-
-
+Split = Literal["train", "test"]
 DataLike = Dataset | PathLike | Mapping[str, PathLike]
 
 
@@ -81,12 +32,12 @@ def open_dataset(
     masks: PathLike | None = None,
     targets: PathLike | None = None,
     good: str | None = None,
-    split: Literal["train", "test"] = "train",
+    split: Split = "train",
     usual: str | None = None,
 ) -> Dataset:
-    """List the images of a folder of classes, or of a {class: folder} mapping.
+    """List the images of a project, a folder of classes, or a {class: folder} mapping.
 
-    Of a folder that holds ``train`` and ``test``, only `split` is taken. Unless `good` names
+    Of one that holds ``train`` and ``test``, only `split` is taken. Unless `good` names
     the good class, it is the one called `usual`, or else the one that sounds good.
     """
     if isinstance(data, Dataset):
@@ -94,11 +45,15 @@ def open_dataset(
     mask_folder = Path(masks) if masks else None
     if isinstance(data, Mapping):
         folders = {name: Path(folder) for name, folder in data.items()}
+    elif is_project(Path(data)):
+        if masks or targets:
+            raise UsageError(f"{data}: a project has its annotations; drop --masks and --targets.")
+        return _from_project(Path(data), split)
     else:
         root = _enter_split(Path(data), split)
         if targets:
             return _measured(root, Path(targets))
-        mask_folder = mask_folder or _own_masks(Path(data))
+        mask_folder = mask_folder or _own_masks(Path(data)) or _own_masks(root)
         folders = _class_folders(root, mask_folder, good or usual)
     good = good_class(list(folders), good or (usual if usual in folders else None))
     samples = [sample for name, folder in folders.items() for sample in _samples(name, folder)]
@@ -108,6 +63,41 @@ def open_dataset(
             raise InputError(f"{mask_folder}: no mask here has the name of one of the images")
         samples = [replace(sample, mask=paired.get(sample.path)) for sample in samples]
     return Dataset(tuple(samples), good)
+
+
+def _from_project(project: Path, split: Split) -> Dataset:
+    manifest = read_manifest(project)
+    places = [manifest.locate(index, project) for index in range(len(manifest.folders))]
+    samples: list[Sample] = []
+    for entry in manifest.images:
+        label = manifest.class_of(entry)
+        if entry.split != split or not (label or (entry.painted and split == "train")):
+            continue
+        if (place := places[entry.folder]) is None:
+            was = manifest.folders[entry.folder].absolute
+            raise InputError(
+                f"{project}: its images are no longer in {was}. "
+                "Name their new place in the dock, or with 'napari-fcdd project relocate'."
+            )
+        mask = strokes_path(project, entry) if entry.painted else None
+        # An image called defective with no defect painted still hides one, complete or not.
+        complete = label == GOOD or (entry.complete and max([0, *entry.painted]) >= FIRST_TYPE)
+        samples.append(
+            PaintedSample(place / entry.name, entry.name, label or "", mask, None, complete)
+        )
+    if not samples:
+        raise InputError(f"{project}: none of its {split} images is labelled yet")
+    return Dataset(tuple(samples), GOOD, manifest.area, manifest.pixel_size)
+
+
+def split_folders(root: Path) -> list[Split]:
+    """Which of training and test images `root` keeps in folders of their own."""
+    names = {name.casefold() for name in _subfolders(root)}
+    found: dict[Split, bool] = {
+        "train": "train" in names,
+        "test": bool(names & {"train", "test"} and names & set(SPLIT_NAMES[1:])),
+    }
+    return [split for split, present in found.items() if present]
 
 
 def sounds_good(name: str) -> bool:

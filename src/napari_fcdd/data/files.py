@@ -1,9 +1,11 @@
 """Finding files, and writing them so that a failure loses nothing."""
 
+import functools
 import hashlib
 import os
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,6 +27,7 @@ IMAGE_SUFFIXES = (
     ".btf",
     ".zarr",
 )
+MAX_TEXT_BYTES = 500_000_000  # of a project or annotation file
 FIGURE_SUFFIXES = (".png", ".jpg", ".pdf", ".svg")
 # Formats that we cannot read are listed too, so that they get an error, not silence.
 _OTHER_IMAGE_SUFFIXES = (".gif", ".pgm", ".ppm", ".jp2", ".heic", ".avif", ".czi", ".nd2", ".dng")
@@ -50,18 +53,33 @@ def list_folder(folder: Path) -> list[Path]:
         raise InputError(f"{folder}: cannot be opened as a folder ({error.strerror})") from error
 
 
-def find_images(folder: Path, _above: tuple[Path, ...] = ()) -> list[Path]:
-    """Every image below `folder`, at any depth, in a fixed order."""
+def find_images(folder: Path, skip: Sequence[Path] = ()) -> list[Path]:
+    """Every image below `folder`, at any depth, in a fixed order. `skip` lists real paths."""
     real = folder.resolve()
-    if real in _above:  # a link back to a parent
+    if real in skip:
         return []
     found = []
     for path in list_folder(folder):
         if is_image(path):
             found.append(path)
         elif path.is_dir():
-            found += find_images(path, (*_above, real))
+            found += find_images(path, (*skip, real))  # a link may lead back up
     return found
+
+
+def find_files(path: Path, suffix: str) -> list[Path]:
+    """The files with `suffix` below a folder, or `path` itself if it is one."""
+    found = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [file for file in found if file.suffix.lower() == suffix and not is_hidden(file)]
+
+
+def shortest_names(depths: Mapping[Path, int]) -> dict[str, Path]:
+    """Name absolute paths by their last few parts, or by more of them where names would clash."""
+    for more in range(max(len(path.parts) for path in depths)):
+        named = {"/".join(path.parts[1:][-depth - more :]): path for path, depth in depths.items()}
+        if len({name.casefold() for name in named}) == len({str(p).casefold() for p in depths}):
+            return named
+    raise UsageError("Some images have the same path on different drives; take them separately.")
 
 
 def digest(path: Path) -> str:
@@ -70,8 +88,26 @@ def digest(path: Path) -> str:
         parts = "".join(digest(part) for part in sorted(path.iterdir()))
         return hashlib.sha256(parts.encode()).hexdigest()
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        status = path.stat()
+        # Clocks tick coarsely, so a file that has only just changed may change again unnoticed.
+        settled = time.time() > max(status.st_mtime, status.st_ctime) + 2
+        read = _digest if settled else _digest.__wrapped__
+        return read(path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+@functools.lru_cache(maxsize=100_000)
+def _digest(path: Path, *state: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_limited(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(f"{path}: is over the limit of {MAX_TEXT_BYTES // 10**6} MB")
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
 

@@ -13,6 +13,7 @@ import PIL.Image
 import tifffile
 from numpy.typing import NDArray
 
+from napari_fcdd.data import lazy
 from napari_fcdd.errors import InputError
 
 MAX_PIXELS = 50_000**2
@@ -70,6 +71,24 @@ def needs_interpreting(path: Path) -> bool:
     return False
 
 
+def stated_pixel_size(path: Path) -> tuple[float, float] | None:
+    """In µm, from a TIFF's header."""
+    with suppress(Exception), tifffile.TiffFile(path) as file:
+        size = _tiff_pixel_size(file)
+        return (
+            size[::-1] if size and file.pages.first.tags.valueof(_ORIENTATION_TAG, 1) > 4 else size
+        )
+    return None
+
+
+def photo_shape(path: Path) -> tuple[int, int] | None:
+    """The upright height and width of a format whose header alone tells."""
+    if path.suffix.lower() not in (*_TIFF_SUFFIXES, ".zarr"):
+        with suppress(OSError, PIL.Image.DecompressionBombError), PIL.Image.open(path) as file:
+            return file.size if _orientation(file) > 4 else (file.height, file.width)
+    return None
+
+
 def _orientation(file: PIL.Image.Image) -> int:
     # The base method reads the header alone; the PNG reader's would decode every pixel.
     return PIL.Image.Image.getexif(file).get(_ORIENTATION_TAG, 1)
@@ -109,7 +128,10 @@ def _tiff(path: Path, palette: bool) -> Stored:
         page = series.keyframe
         check_size(series.shape, path)
         _check_single(path, sum(other.shape == series.shape for other in file.series))
-        pixels = _single_plane(path, series.shape, series.axes, series.asarray)
+        plain = page.photometric.name in ("MINISBLACK", "RGB", "YCBCR")  # type: ignore[attr-defined]
+        stored = lazy.on_disk(path) if plain and lazy.is_huge(series.shape) else None
+        load = series.asarray if stored is None else lambda: stored
+        pixels = _single_plane(path, series.shape, series.axes, load)
         if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
             pixels = ~pixels if pixels.dtype == bool else (2**page.bitspersample - 1) - pixels
         elif page.photometric == tifffile.PHOTOMETRIC.PALETTE and palette:
@@ -143,7 +165,7 @@ def _zarr(path: Path) -> Stored:
     node: Any = zarr.open(path, mode="r")
     if isinstance(node, zarr.Array):
         check_size(node.shape, path)
-        return Stored(np.asarray(node))
+        return Stored(_zarr_pixels(path, "", node))
     pyramid = node.attrs.get("ome", node.attrs)["multiscales"][0]
     finest = pyramid["datasets"][0]
     array = node[finest["path"]]
@@ -152,8 +174,15 @@ def _zarr(path: Path) -> Stored:
     scale = finest["coordinateTransformations"][0]["scale"]
     size = [(scale[axes.index(a)], pyramid["axes"][axes.index(a)].get("unit")) for a in "YX"]
     return Stored(
-        _single_plane(path, array.shape, axes, lambda: array[...]), 1, _in_micrometres(size)
+        _single_plane(path, array.shape, axes, lambda: _zarr_pixels(path, finest["path"], array)),
+        1,
+        _in_micrometres(size),
     )
+
+
+def _zarr_pixels(path: Path, inside: str, array: Any) -> Any:
+    stored = lazy.on_disk(path, inside) if lazy.is_huge(array.shape) else None
+    return array[...] if stored is None else stored
 
 
 def _in_micrometres(lengths: list[tuple[Any, Any]]) -> tuple[float, float] | None:
@@ -169,7 +198,8 @@ def _single_plane(path: Path, shape: tuple[int, ...], axes: str, load: Any) -> N
     if "C" in axes and (channels := shape[axes.index("C")]) not in (1, 3):
         raise InputError(f"{path}: has {channels} channels; save the one or three to inspect")
     pixels = np.moveaxis(load(), (axes.index("Y"), axes.index("X")), (0, 1))
-    return pixels.reshape(*pixels.shape[:2], -1)
+    pixels = pixels[(..., *(0 if n == 1 else slice(None) for n in pixels.shape[2:]))]
+    return pixels.reshape(*pixels.shape[:2], -1) if pixels.ndim > 2 else pixels[..., None]
 
 
 def _check_single(path: Path, count: int) -> None:

@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from napari_fcdd.data import lazy
 from napari_fcdd.data.files import PathLike
-from napari_fcdd.data.formats import check_size, decode
+from napari_fcdd.data.formats import check_size, decode, photo_shape
 from napari_fcdd.errors import InputError
 
 
 @dataclass(frozen=True)
 class Image:
-    """`pixels` is (H, W, 1) or (H, W, 3), of type uint8, uint16, int16 or float32."""
+    """`pixels` is (H, W, 1) or (H, W, 3), of type uint8, uint16, int16 or float32.
+
+    A huge image's are a Dask array: slice them first, and then make them a NumPy array.
+    """
 
     pixels: NDArray[Any]
     name: str = "image"
@@ -27,11 +31,13 @@ class Image:
 
     def fingerprint(self) -> str:
         """Identify the picture, whatever its file's name or lossless format."""
-        pixels = self.pixels
-        if pixels.shape[2] == 3 and (pixels[..., :1] == pixels[..., 1:]).all():
-            pixels = pixels[..., :1]
-        content = hashlib.sha256(str(pixels.shape).encode())
-        content.update(np.ascontiguousarray(pixels).data)
+        grey = self.pixels.shape[2] == 1 or all(
+            (band[..., :1] == band[..., 1:]).all() for band in lazy.bands(self.pixels)
+        )
+        pixels = self.pixels[..., :1] if grey else self.pixels
+        content = hashlib.sha256(str(tuple(map(int, pixels.shape))).encode())
+        for band in lazy.bands(pixels):
+            content.update(np.ascontiguousarray(band).data)
         return content.hexdigest()[:32]
 
 
@@ -49,12 +55,21 @@ def read_image(source: ImageLike) -> Image:
     return from_array(source)
 
 
+def image_shape(path: Path) -> tuple[int, int]:
+    """The upright height and width."""
+    return photo_shape(path) or read_image(path).shape
+
+
 def from_array(
     array: Any, name: str = "the array", pixel_size: tuple[float, float] | None = None
 ) -> Image:
     """Put the channels last, drop alpha, and settle on one of four number types."""
     check_size(np.shape(array), name)
-    pixels = np.asarray(array)
+    pixels: Any = array
+    if isinstance(array, np.ndarray) or not lazy.is_huge(np.shape(array)):
+        pixels = np.asarray(array)
+    elif not hasattr(array, "dask"):
+        pixels = lazy.chunked(array)
     while pixels.ndim > 3 and pixels.shape[0] == 1:
         pixels = pixels[0]
     if pixels.ndim == 2:
@@ -65,6 +80,24 @@ def from_array(
         raise InputError(f"{name}: shape {np.shape(array)} is not one grey or colour image")
     pixels = pixels[..., : 1 if pixels.shape[2] < 3 else 3]
     return Image(_standard_type(pixels, name), name, pixel_size)
+
+
+def display_limits(pixels: NDArray[Any]) -> tuple[float, float]:
+    """Black and white for showing some pixels to a person; never for judging them."""
+    if pixels.dtype == np.uint8:
+        return 0, 255
+    values = pixels[np.isfinite(pixels)]
+    low, high = (float(values.min()), float(values.max())) if values.size else (0, 1)
+    return low, high if high > low else low + 1
+
+
+def as_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    """(H, W, C) as an 8-bit RGB picture."""
+    pixels = np.asarray(pixels)
+    if pixels.dtype != np.uint8:
+        low, high = display_limits(pixels)
+        pixels = np.nan_to_num((pixels - np.float32(low)) * (255 / (high - low))).clip(0, 255)
+    return np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), np.uint8)
 
 
 def _standard_type(pixels: NDArray[Any], name: str) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """The one path from an image to a network's input: crop, scale the intensities, resize."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import PIL.Image
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from napari_fcdd.data import lazy
+from napari_fcdd.data.area import Area
 from napari_fcdd.data.geometry import WHOLE, Geometry, Window
 from napari_fcdd.data.images import Image
 from napari_fcdd.data.template import Template
@@ -25,6 +27,7 @@ class Prepared:
     levels: Levels
     geometry: Geometry
     missing: float = 0  # the share of pixels that had no value
+    origin: tuple[int, int] = (0, 0)  # of `pixels`, where they hold only a part
 
     @classmethod
     def of(cls, floats: NDArray[np.float32]) -> "Prepared":
@@ -39,9 +42,23 @@ class Prepared:
     def read(self, window: Window = WHOLE) -> NDArray[np.float32]:
         """(h, w, C) values with black at 0 and white at 1."""
         black, white = self.levels
-        floats = np.subtract(self.pixels[window], black, dtype=np.float32, order="C")
+        floats = np.subtract(self.part(window).pixels, black, dtype=np.float32, order="C")
         floats /= np.float32(white - black)
         return floats
+
+    def part(self, window: Window) -> "Prepared":
+        """The same input with only `window` of it, in memory."""
+        spans = [range(n)[span] for span, n in zip(window, self.shape, strict=True)]
+        rows, columns = (
+            slice(span.start - first, span.stop - first, span.step)
+            for span, first in zip(spans, self.origin, strict=True)
+        )
+        pixels, missing = self.pixels[rows, columns], self.missing
+        if not isinstance(pixels, np.ndarray):
+            pixels, missing = _fill_gaps(np.asarray(pixels))
+        return replace(
+            self, pixels=pixels, missing=missing, origin=(spans[0].start, spans[1].start)
+        )
 
 
 @dataclass(frozen=True)
@@ -51,17 +68,22 @@ class Preprocessing:
     levels: dict[str, Levels] = field(default_factory=lambda: {"uint8": (0, 255)})
     size: tuple[int, int] | None = None
     template: Template | None = None
+    area: Area | None = None
 
     def prepare(self, image: Image) -> Prepared:
         top, left, height, width = crop = (
             self.template.locate(image) if self.template else (0, 0, *image.shape)
         )
-        pixels, missing = _fill_gaps(image.pixels[top : top + height, left : left + width])
+        pixels, missing = image.pixels[top : top + height, left : left + width], 0.0
+        if self.size or isinstance(pixels, np.ndarray):  # else each part is filled as it is read
+            pixels, missing = _fill_gaps(np.asarray(pixels))
         kind = image.pixels.dtype.name
         levels = self.levels.get(kind) or choose_levels([(kind, *value_range(image))])[kind]
+        geometry = Geometry(image.shape, crop, self.size or (height, width))
         if self.size:
             pixels = resize(pixels, self.size)
-        geometry = Geometry(image.shape, crop, self.size or (height, width))
+            if self.area:  # such a model judges the image as a whole, so it must not see the rest
+                pixels[~self.area.cells(geometry, self.size)] = np.mean(levels)
         return Prepared(pixels, levels, geometry, missing)
 
 
@@ -73,12 +95,11 @@ def resize(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[np.float32]:
 
 
 def value_range(image: Image) -> Levels:
-    values = image.pixels
-    if values.dtype.kind == "f":
-        values = values[np.isfinite(values)]
-    if values.size == 0:
+    known = (b[np.isfinite(b)] if b.dtype.kind == "f" else b for b in lazy.bands(image.pixels))
+    ends = [end for values in known if values.size for end in (values.min(), values.max())]
+    if not ends:
         raise InputError(f"{image.name}: no pixel has a value")
-    return float(values.min()), float(values.max())
+    return float(min(ends)), float(max(ends))
 
 
 def choose_levels(ranges: Iterable[tuple[str, float, float]]) -> dict[str, Levels]:

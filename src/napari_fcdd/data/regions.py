@@ -1,5 +1,8 @@
 """The connected areas of a map that pass the threshold, measured in source pixels."""
 
+import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +12,7 @@ from scipy import ndimage, spatial
 from napari_fcdd.data.geometry import Geometry, Window
 
 _TOUCHING = np.ones((3, 3), bool)
+_MOST_RENDERED = 30_000_000  # pixels; a larger region is outlined on every nth of them
 _OUTLINE = 0.5  # of the level: a faint defect is outlined whole, not only at its hottest pixels
 
 
@@ -48,7 +52,10 @@ def find_regions(
         extent = extents[group - 1]
         window = _source_window(extent, cells.shape, geometry)
         own[extent] = np.where(groups[extent] == group, cells[extent], 0)
-        heat = geometry.render(own, window)
+        size = [len(range(n)[span]) for span, n in zip(window, geometry.source, strict=True)]
+        step = math.ceil(math.sqrt(math.prod(size) / _MOST_RENDERED))
+        rows, columns = (slice(span.start, span.stop, step) for span in window)
+        heat = geometry.render(own, (rows, columns))
         own[extent] = 0
         # Upsampling can blunt a peak, which must not make its region vanish.
         hot = min(level, float(heat.max()) * 0.999)
@@ -56,9 +63,26 @@ def find_regions(
         boxes = ndimage.find_objects(labels)
         for label in np.unique(labels[heat > hot]):
             box = boxes[label - 1]
-            corner = box[0].start + window[0].start, box[1].start + window[1].start
-            regions.append(_measure(labels[box] == label, heat[box], corner, pixel_size))
+            mask, (top, left) = labels[box] == label, (span.start * step for span in box)
+            peak = float(heat[box][mask].max())
+            mask = mask.repeat(step, 0).repeat(step, 1)[: size[0] - top, : size[1] - left]
+            regions.append(
+                _measure(mask, peak, (top + rows.start, left + columns.start), pixel_size)
+            )
     return sorted(regions, key=lambda region: -region.peak)
+
+
+def size_distribution(lengths: Iterable[float]) -> dict[tuple[float, float], int]:
+    """How many lengths lie in each of a run of bins that double in size.
+
+    Examples
+    --------
+    >>> size_distribution([3, 9, 15])
+    {(2.0, 4.0): 1, (4.0, 8.0): 0, (8.0, 16.0): 2}
+    """
+    counts = Counter(math.floor(math.log2(length)) for length in lengths)
+    powers = range(min(counts), max(counts) + 1) if counts else ()
+    return {(2.0**power, 2.0 ** (power + 1)): counts[power] for power in powers}
 
 
 def _source_window(extent: Window, shape: tuple[int, ...], geometry: Geometry) -> Window:
@@ -76,7 +100,7 @@ def _source_window(extent: Window, shape: tuple[int, ...], geometry: Geometry) -
 
 def _measure(
     mask: NDArray[np.bool_],
-    heat: NDArray[np.float32],
+    peak: float,
     corner: tuple[int, int],
     pixel_size: tuple[float, float] | None,
 ) -> Region:
@@ -90,7 +114,7 @@ def _measure(
         box=(*corner, corner[0] + height, corner[1] + width),
         area=area,
         length=float(spatial.distance.pdist(hull).max()),
-        peak=float(heat[mask].max()),
+        peak=peak,
         area_um2=area * pixel_size[0] * pixel_size[1] if pixel_size else None,
         length_um=float(spatial.distance.pdist(hull * pixel_size).max()) if pixel_size else None,
         mask=mask,

@@ -56,7 +56,7 @@ class Template:
 
 
 def _grey(pixels: NDArray[Any]) -> NDArray[np.float32]:
-    return np.nan_to_num(pixels.mean(axis=2, dtype=np.float32), posinf=0, neginf=0)
+    return np.nan_to_num(np.asarray(pixels.mean(axis=2, dtype=np.float32)), posinf=0, neginf=0)
 
 
 def _reduce(grey: NDArray[np.float32], step: int) -> NDArray[np.float32]:

@@ -1,5 +1,6 @@
 """The plots, each drawn on given axes, so that the window and the report show the same ones."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from numpy.typing import NDArray
 
-from napari_fcdd.data.colours import DEFECT_COLOUR, GOOD_COLOUR, HEAT, SIGNED
+from napari_fcdd.data.colours import DEFECT_COLOUR, GOOD_COLOUR, HEAT, SIGNED, TYPE_COLOURS
 
 
 def plain(text: str) -> str:
@@ -72,6 +73,34 @@ def agreement(axes: Axes, measured: Sequence[float], predicted: Sequence[float])
     axes.scatter(measured, predicted, s=12, alpha=0.5, color=GOOD_COLOUR)
     axes.axline((measured[0], measured[0]), slope=1, linestyle=":", color="grey")
     axes.set(xlabel="measured", ylabel="predicted")
+
+
+def feature_map(axes: Axes, points: NDArray[Any], colours: Sequence[str] | NDArray[Any]) -> None:
+    """`colours` gives each point a class's name, or a score."""
+    x, y = points.T
+    size = float(np.clip(4000 / len(points), 4, 24))
+    if isinstance(colours, np.ndarray):
+        scores = np.maximum(colours, 1e-4)
+        norm = "log" if np.isfinite(scores).any() else None
+        shaded = axes.scatter(x, y, s=size, c=scores, cmap="plasma", norm=norm)
+        axes.figure.colorbar(shaded, ax=axes, label="score")
+    else:
+        usual = {"good": GOOD_COLOUR, "defect": DEFECT_COLOUR, "unlabelled": "grey"}
+        others = itertools.cycle(TYPE_COLOURS)
+        members = {name: np.equal(colours, name) for name in sorted(set(colours))}
+        dots = [
+            axes.scatter(x[at], y[at], size, color=usual.get(name) or next(others))
+            for name, at in members.items()
+        ]
+        axes.legend(
+            dots,
+            list(map(plain, members)),
+            frameon=False,
+            ncols=3,
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+        )
+    axes.set_axis_off()
 
 
 def picture(axes: Axes, pixels: NDArray[Any], limits: tuple[float, float]) -> None:

@@ -5,22 +5,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import binomtest
 from sklearn import metrics
+
+from napari_fcdd.evaluation.intervals import wilson
 
 Figures = dict[str, Any]
 
 
 def share(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
-
-
-def interval(part: int, whole: int) -> tuple[float, float] | None:
-    """Wilson's 95% confidence interval of a share."""
-    if not whole:
-        return None
-    low, high = binomtest(part, whole).proportion_ci(method="wilson")
-    return float(low), float(high)
 
 
 def rates(
@@ -50,8 +43,8 @@ def detection(defective: ArrayLike, rejected: ArrayLike, scores: ArrayLike) -> F
         "defective": caught + missed,
         "rejected": false_alarms,
         "good": passed + false_alarms,
-        "recall_interval": interval(caught, caught + missed),
-        "fpr_interval": interval(false_alarms, passed + false_alarms),
+        "recall_interval": wilson(caught, caught + missed),
+        "fpr_interval": wilson(false_alarms, passed + false_alarms),
         **rates(*counts),
         "auroc": float(metrics.roc_auc_score(defective, scores)) if both else None,
         "average_precision": float(metrics.average_precision_score(defective, scores))
@@ -78,7 +71,7 @@ def classification(
     }
     return {
         "accuracy": right / len(truth),
-        "accuracy_interval": interval(right, len(truth)),
+        "accuracy_interval": wilson(right, len(truth)),
         "error_rate": 1 - right / len(truth),
         "balanced_accuracy": means["recall"],
         **means,

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from napari_fcdd.data.colours import OUTLINE_COLOUR
-from napari_fcdd.data.files import PathLike, replacing
+from napari_fcdd.data.files import PathLike
 from napari_fcdd.data.images import read_image
 from napari_fcdd.data.preprocessing import value_range
 from napari_fcdd.evaluation import figures
+from napari_fcdd.evaluation.pages import number, write_page
 from napari_fcdd.evaluation.summary import Case, Evaluation
 
 _WORST = 8
@@ -44,10 +44,6 @@ LABELS = {
     "threshold": "Threshold",
     "training_seconds": "Training time (s)",
 }
-
-
-def number(value: float | None) -> str:
-    return "–" if value is None else f"{value:.4g}"
 
 
 def table(evaluation: Evaluation) -> dict[str, str]:
@@ -90,16 +86,8 @@ def write_report(evaluation: Evaluation, path: PathLike) -> None:
         for title, cases in _mistakes(evaluation).items()
         if cases
     }
-    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    page = pages.get_template("report.html").render(
-        evaluation=evaluation,
-        table=table(evaluation),
-        plots=drawn,
-        galleries=galleries,
-        number=number,
-    )
-    with replacing(path) as scratch:
-        scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
+    content = {"table": table(evaluation), "plots": drawn, "galleries": galleries}
+    write_page(path, "evaluation.html", evaluation=evaluation, **content)
 
 
 def _mistakes(evaluation: Evaluation) -> dict[str, list[Case]]:
@@ -146,7 +134,7 @@ def _portrait(case: Case, evaluation: Evaluation) -> str:
     for axes, (window, mapped) in zip(
         figure.subplots(1, len(views), squeeze=False)[0], views, strict=True
     ):
-        figures.picture(axes, image.pixels[window], limits)
+        figures.picture(axes, np.asarray(image.pixels[window]), limits)
         if mapped and result.cells is not None and result.geometry:
             heat = result.geometry.render(result.cells, window)
             figures.overlay(axes, heat, evaluation.header.display_range)

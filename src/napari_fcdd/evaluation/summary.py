@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from napari_fcdd.data.dataset import Sample
 from napari_fcdd.data.result import DEFECT, GOOD, Result
+from napari_fcdd.data.samples import Sample
 from napari_fcdd.evaluation import metrics
 from napari_fcdd.evaluation.metrics import Figures
 from napari_fcdd.header import Header

@@ -82,6 +82,8 @@ class Subject:
         self, method: str, cells: NDArray[np.float32], grid: Grid, stage: str = ""
     ) -> Explanation:
         """Wrap a map, with a colour scale that it fills only if the model sees the target."""
+        if area := self.model.header.area:
+            cells = cells * area.cells(self.geometry(grid), cells.shape)
         top = max(float(np.abs(cells).max()), 1e-20) / self._strength()
         limits = (-top, top) if method == "occlusion" else (0.0, top)
         if method == "fcdd":

@@ -18,6 +18,7 @@ from qtpy.QtWidgets import (
 )
 from superqt import QCollapsible
 
+from napari_fcdd.gui import recent
 from napari_fcdd.gui.workspace import Workspace
 
 _LABEL_WIDTH = 84
@@ -37,14 +38,20 @@ class Page(widgets.Container):
     def action(
         self, text: str, tooltip: str, act: Callable[[], None], *, needs_model: bool = True
     ) -> widgets.PushButton:
+        button = self.tool(text, tooltip, act)
+        self._actions.append((button, tooltip, needs_model))
+        self._enable_actions()
+        return button
+
+    def tool(self, text: str, tooltip: str, act: Callable[[], None]) -> widgets.PushButton:
+        """A button that starts no job, and so works at all times."""
+
         def clicked() -> None:
             with self.workspace.reporting():
                 act()
 
-        button = widgets.PushButton(text=text)
+        button = widgets.PushButton(text=text, tooltip=tooltip)
         button.changed.connect(clicked)
-        self._actions.append((button, tooltip, needs_model))
-        self._enable_actions()
         return button
 
     def fill(self, *parts: widgets.Widget) -> None:
@@ -54,10 +61,29 @@ class Page(widgets.Container):
     def ask_save(self, title: str, name: str, patterns: str = "") -> Path | None:
         """Ask where to write a file like `name`; the dialog itself confirms overwriting."""
         suffix = Path(name).suffix
-        dialog = QFileDialog(self.native, title, name, patterns or f"*{suffix}")
+        start = str(Path(recent.start_folder(title), name))
+        dialog = QFileDialog(self.native, title, start, patterns or f"*{suffix}")
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
         dialog.setDefaultSuffix(suffix)
-        return Path(dialog.selectedFiles()[0]) if dialog.exec() else None
+        if not dialog.exec():
+            return None
+        recent.chosen(title, (path := Path(dialog.selectedFiles()[0])).parent)
+        return path
+
+    def ask_file(self, title: str, patterns: str = "") -> Path | None:
+        chosen, _ = QFileDialog.getOpenFileName(
+            self.native, title, recent.start_folder(title), patterns
+        )
+        if chosen:
+            recent.chosen(title, Path(chosen).parent)
+        return Path(chosen) if chosen else None
+
+    def ask_folder(self, title: str) -> Path | None:
+        if chosen := QFileDialog.getExistingDirectory(
+            self.native, title, recent.start_folder(title)
+        ):
+            recent.chosen(title, Path(chosen))
+        return Path(chosen) if chosen else None
 
     def _enable_actions(self) -> None:
         for button, tooltip, needs_model in self._actions:
@@ -136,6 +162,12 @@ def row(*parts: widgets.Widget) -> widgets.Container:
     return container
 
 
+def column(*parts: widgets.Widget) -> widgets.Container:
+    container = widgets.Container(widgets=parts, labels=False)
+    container.margins = (0, 0, 0, 0)
+    return container
+
+
 def holder(native: Any) -> widgets.Container:
     """Let a Qt widget sit among magicgui's."""
     container = row()
@@ -166,6 +198,19 @@ def path_field(
     field.line_edit.native.setPlaceholderText(hint)
     field.line_edit.min_width = 60
     field.choose_btn.text = "…"
+    field.choose_btn.changed.disconnect()
+
+    @field.choose_btn.changed.connect
+    def browse() -> None:
+        start = str(path_of(field) or recent.start_folder(label))
+        if mode == "d":
+            chosen = QFileDialog.getExistingDirectory(field.native, label, start)
+        else:
+            chosen, _ = QFileDialog.getOpenFileName(field.native, label, start, filter or "")
+        if chosen:
+            field.line_edit.value = chosen
+            recent.chosen(label, Path(chosen) if mode == "d" else Path(chosen).parent)
+
     return field
 
 

@@ -1,12 +1,14 @@
 """The fields that say where labelled images are, with their counts per class."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from magicgui import widgets
 from superqt.utils import create_worker
 
-from napari_fcdd.data.dataset import Dataset, open_dataset
+from napari_fcdd.data.dataset import open_dataset
+from napari_fcdd.data.samples import Dataset
 from napari_fcdd.errors import FcddError, UsageError
 from napari_fcdd.gui.controls import form, in_dock_words, later, path_field, path_of, text
 
@@ -51,6 +53,11 @@ class DataForm(widgets.Container):
             field.line_edit.changed.connect(self._recount)
         self.good.changed.connect(self._recount)
 
+    def point_at(self, project: Path) -> None:
+        for field in (self.defective, self.masks, self.targets):
+            field.line_edit.value = ""
+        self.images.line_edit.value, self.good.value = str(project), ""
+
     def source(self) -> dict[str, Any]:
         """The arguments that name the data."""
         images, defective = path_of(self.images), path_of(self.defective)
@@ -86,7 +93,7 @@ def _summary(dataset: Dataset) -> str:
     if dataset.samples[0].target is not None:
         return f"{len(dataset.samples)} images with values"
     parts = [
-        f"{name}{' (good)' if name == dataset.good != 'good' else ''}: {count}"
+        f"{name or 'partly painted'}{' (good)' if name == dataset.good != 'good' else ''}: {count}"
         for name, count in dataset.counts.items()
     ]
     if masks := sum(sample.mask is not None for sample in dataset.samples):

@@ -1,6 +1,7 @@
 """The dock: the current model, one tab per step, and the running job."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from magicgui import widgets
 from napari.viewer import Viewer
@@ -14,6 +15,7 @@ from napari_fcdd.gui.controls import Page, row, text
 from napari_fcdd.gui.evaluate_page import EvaluatePage
 from napari_fcdd.gui.explain_page import ExplainPage
 from napari_fcdd.gui.inspect_page import InspectPage
+from napari_fcdd.gui.review.page import ReviewPage
 from napari_fcdd.gui.status import Status
 from napari_fcdd.gui.train_page import TrainPage
 from napari_fcdd.gui.workspace import Workspace
@@ -44,7 +46,8 @@ class Steps(QWidget):
         self.workspace = workspace = Workspace(viewer)
         self.model_bar = _ModelBar(workspace)
         self.train = TrainPage(workspace)
-        self.inspect = InspectPage(workspace)
+        self.review = ReviewPage(workspace, self.train)
+        self.inspect = InspectPage(workspace, self.review.files.review_batch)
         self.evaluate = EvaluatePage(workspace, self.train.arguments)
         self.explain = ExplainPage(workspace, self.evaluate.data.source)
         self.status = Status(workspace)
@@ -52,15 +55,16 @@ class Steps(QWidget):
         pages = {
             "Train": self.train,
             "Inspect": self.inspect,
+            "Review": self.review,
             "Evaluate": self.evaluate,
             "Explain": self.explain,
         }
-        for number, (title, page) in enumerate(pages.items(), 1):
+        for title, page in pages.items():
             area = QScrollArea()
             area.setWidgetResizable(True)
             area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
             area.setWidget(page.native)
-            self.tabs.addTab(area, f"{number} {title}")
+            self.tabs.addTab(area, title)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.model_bar.native)
@@ -68,6 +72,7 @@ class Steps(QWidget):
         layout.addWidget(self.status.native)
         self._watching_window = False
         workspace.model_changed.connect(self._lead_on)
+        workspace.project_opened.connect(self._enter_project)
 
     def showEvent(self, event: QShowEvent | None) -> None:
         """The worker starts when the dock is first seen, and ends with its window."""
@@ -77,6 +82,8 @@ class Steps(QWidget):
         if not self._watching_window:
             self._watching_window = True
             key, runner = id(self.workspace.viewer), self.workspace.runner
+            review = self.review
+            window.destroyed.connect(lambda: review.review.release() if review.review else None)
             window.destroyed.connect(lambda: runner.close())
             window.destroyed.connect(lambda: _open.pop(key, None))
             runner.warm_up()
@@ -87,9 +94,22 @@ class Steps(QWidget):
                     lambda _, canvas=canvas: canvas.makeCurrent()
                 )
 
+    def go_to(self, page: Page) -> None:
+        areas = map(self.tabs.widget, range(self.tabs.count()))
+        self.tabs.setCurrentWidget(next(a for a in areas if a and a.isAncestorOf(page.native)))
+
+    def _enter_project(self, folder: Path) -> None:
+        for form in (self.train.data, self.evaluate.data):
+            form.point_at(folder)
+        self.go_to(self.review)
+
     def _lead_on(self) -> None:
+        if self.workspace.reviewing:
+            if self.tabs.currentIndex() == 0:
+                self.go_to(self.review)
+            return
         if self.tabs.currentIndex() == 0:
-            self.tabs.setCurrentIndex(1)
+            self.go_to(self.inspect)
         with suppress(FcddError):  # no image is open yet
             self.inspect.run()
 
@@ -104,12 +124,16 @@ class _ModelBar(Page):
         self.save = self.action(
             "Save…", "Write the model, with its threshold, as one file.", self._save
         )
-        self.save.max_width = 70
+        self.export = self.action(
+            "ONNX…", "Write a file that needs only onnxruntime.", self._export
+        )
+        self.save.max_width = self.export.max_width = 62
         self.notes = text()
         self.notes.visible = False
-        self.extend([row(self.models, self.save), self.notes])
+        self.extend([row(self.models, self.save, self.export), self.notes])
         self.models.native.activated.connect(self._switch)
         workspace.model_changed.connect(self._refresh)
+        workspace.model_renamed.connect(self._refresh)
         workspace.runner.started.connect(lambda: setattr(self.models, "enabled", False))
         workspace.runner.ended.connect(lambda: setattr(self.models, "enabled", True))
 
@@ -129,7 +153,13 @@ class _ModelBar(Page):
             self.workspace.adopt(self.workspace.models[self.models.value])
 
     def _save(self) -> None:
+        self._write("save", "Save the model", ".fcdd")
+
+    def _export(self) -> None:
+        self._write("export", "Export the model", ".onnx")
+
+    def _write(self, task: str, title: str, suffix: str) -> None:
         workspace = self.workspace
         assert workspace.model
-        if path := self.ask_save("Save the model", f"{workspace.model.name}.fcdd"):
-            workspace.runner.submit("save", workspace.say_saved, model=workspace.model, path=path)
+        if path := self.ask_save(title, workspace.model.name + suffix):
+            workspace.runner.submit(task, workspace.say_saved, model=workspace.model, path=path)

@@ -98,6 +98,7 @@ class ExplainPage(Page):
         )
         self.side_by_side.changed.connect(lambda on: workspace.gallery.arrange(side_by_side=on))
         workspace.model_changed.connect(self._offer_models)
+        workspace.model_renamed.connect(self._offer_models)
         events = workspace.viewer.layers.events
         for event in (events.inserted, events.removed):
             event.connect(self.mask.reset_choices)

@@ -1,41 +1,45 @@
-"""Step 2: inspect the selected image, or a whole folder."""
+"""Inspect: the selected image, every plane of a stack, or a whole folder."""
 
-from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 from magicgui import widgets
-from napari.layers import Vectors
 
 from napari_fcdd.data.colours import DEFECT_COLOUR, DOUBT_COLOUR, GOOD_COLOUR
+from napari_fcdd.data.images import read_image
+from napari_fcdd.data.journal import REGION_COLUMNS, region_rows
 from napari_fcdd.data.regions import Region
 from napari_fcdd.data.result import GOOD, MEASURED, Result
+from napari_fcdd.data.tables import csv_writer
 from napari_fcdd.errors import UsageError
 from napari_fcdd.gui import layers
-from napari_fcdd.gui.controls import (
-    Page,
-    fill_table,
-    folded,
-    form,
-    later,
-    path_field,
-    path_of,
-    row,
-    table,
-    text,
-)
+from napari_fcdd.gui.batch_form import BatchForm
+from napari_fcdd.gui.controls import Page, column, fill_table, folded, later, row, table, text
+from napari_fcdd.gui.findings import MOST_OUTLINES, Findings
+from napari_fcdd.gui.picture import Picture
 from napari_fcdd.gui.source import Source
+from napari_fcdd.gui.stack_form import StackForm
 from napari_fcdd.gui.threshold_form import ThresholdForm
 from napari_fcdd.gui.workspace import Workspace
 
-_LISTED = 200  # regions; a very low threshold makes thousands
-
 
 class InspectPage(Page):
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, review_batch: Callable[[Path], None]) -> None:
         super().__init__(workspace)
         self.result: Result | None = None
         self._source: Source | None = None
-        self._outlines: Vectors | None = None
+        self._findings = Findings(workspace.overlays)
+        self._cells_so_far: np.ndarray | None = None
         self.inspect = self.action("Inspect image", "Judge the selected image layer.", self.run)
+        self.open = self.action(
+            "Open…",
+            "Open an image as it was saved. A huge one is read only where you look.",
+            self._open,
+            needs_model=False,
+        )
         self.compare = self.action(
             "Model input",
             "Show or hide, beside the source, what a model that shrinks its images sees.",
@@ -43,80 +47,137 @@ class InspectPage(Page):
         )
         self.verdict, self.details = text(), text()
         self.threshold = ThresholdForm(workspace)
+        self.pixel_size = widgets.LineEdit(tooltip="Gives the defects' sizes in µm.")
+        self.pixel_size.native.setPlaceholderText("from the file or the layer")
         self.regions = table()
-        self.regions.tooltip = "Click a row to zoom to the defect."
-        self.folder = path_field("Images", "Every image below this folder is inspected.")
-        self.output = path_field("Results", "results.csv is written here.")
-        self.maps = widgets.CheckBox(text="Also write the heat maps")
-        self.batch = self.action("Inspect folder", "Judge every image.", self._run_folder)
+        self.regions.tooltip = "Click a row, or use the arrow keys, to zoom to a defect."
+        self.sizes = text()
+        self.save_sizes = self.tool(
+            "Save the sizes…", "Every defect, as a CSV table.", self._save_sizes
+        )
+        self._measures = column(self.regions, self.sizes, self.save_sizes)
+        self.stack, self.batch = StackForm(self), BatchForm(self, review_batch)
         self.fill(
-            row(self.inspect, self.compare),
+            row(self.open, self.inspect, self.compare),
             self.verdict,
             self.details,
             self.threshold.quick,
-            self.regions,
+            row(widgets.Label(value="µm per pixel"), self.pixel_size),
+            self._measures,
             folded("Choose the threshold", self.threshold),
-            folded("Inspect a folder", form(self.folder, self.output, self.maps), self.batch),
+            folded("Inspect a folder", self.batch),
+            folded("Inspect a stack", self.stack),
         )
         self.regions.native.cellClicked.connect(self._zoom)
+        self.regions.native.currentCellChanged.connect(self._zoom)
+        self.pixel_size.native.editingFinished.connect(self._type_pixel_size)
         self._rejudge = later(self, self._judge, 40)
         workspace.threshold_changed.connect(self._rejudge)
+        workspace.pixel_size_changed.connect(self._show_pixel_size)
         workspace.model_changed.connect(self._clear)
-        workspace.viewer.scene.camera.events.zoom.connect(self._fit_line_width)
+        workspace.image_replaced.connect(self._clear)
         self._clear()
 
     def run(self) -> None:
-        self.workspace.run_on_image("inspect", self._show, model=self.workspace.model)
+        self._cells_so_far = None
+        self.workspace.inspect(self._show, self._show_part)
 
     def _clear(self) -> None:
-        self.result = self._outlines = None
-        self.workspace.overlays.clear(self)
-        self.verdict.visible = self.regions.visible = False
+        self.result = None
+        self._findings.clear()
+        self.verdict.visible = self._measures.visible = False
         self.details.value = "Open an image, select its layer, and press Inspect image."
 
+    def _show_part(self, source: Source, part: tuple[Any, ...]) -> None:
+        geometry, shape, window, cells = part
+        if self._cells_so_far is None:
+            self._clear()
+            self.details.value = "The map fills in from where you are looking."
+            self._cells_so_far = np.zeros(shape, np.float32)
+        self._cells_so_far[window] = cells
+        self._draw(source, Result(0, cells=self._cells_so_far, geometry=geometry))
+
     def _show(self, source: Source, result: Result) -> None:
-        overlays, model = self.workspace.overlays, self.workspace.model
-        assert model
-        self.workspace.gallery.close()
-        self._clear()
-        self.result, self._source = result, source
-        if result.cells is not None and result.geometry:
-            heat = layers.map_panel(
-                source, result.cells, result.geometry, model.header.display_range, "heat map"
-            )
-            overlays.add(self, heat.layer, source, heat.zoom)
-            self._outlines = layers.outline_layer(source)
-            overlays.add(self, self._outlines, source)
-            self._fit_line_width()
+        self.result, self._source, self._cells_so_far = result, source, None
+        self._own_pixel_size = result.pixel_size
+        self._draw(source, result)
         self._judge()
 
+    def _draw(self, source: Source, result: Result) -> None:
+        assert self.workspace.model
+        self.workspace.gallery.close()
+        self._findings.show(source, result, self.workspace.model.header.display_range)
+        self._findings.reveal()
+
     def _judge(self) -> None:
-        """Apply the current threshold to the kept map."""
-        if not (self.result and self._source and self.workspace.model):
+        """Apply the current threshold and pixel size to the kept map."""
+        if not (self.result and self._source):
             return
-        if threshold := self.workspace.model.header.threshold:
-            self.result = self.result.at(threshold.value)
-        result, regions = self.result, self.result.regions
+        typed = self.workspace.pixel_size
+        size = (typed, typed) if typed else self._own_pixel_size
+        result = self.result = replace(
+            self.result, threshold=self.workspace.threshold, pixel_size=size
+        )
         calm = result.verdict in (GOOD, MEASURED) or result.threshold is None
         colour = DOUBT_COLOUR if result.problem else GOOD_COLOUR if calm else DEFECT_COLOUR
         self.verdict.native.setStyleSheet(f"color: {colour}; font-size: 20px; font-weight: bold;")
         self.verdict.value, self.verdict.visible = result.verdict, True
-        self.details.value = f"{self._source.layer.name}: {_details(result)}"
+        self.details.value = f"{self._source.name}: {_details(result)}"
         unit = "µm" if result.pixel_size else "px"
         columns = ["row, column", f"area {unit}²", f"length {unit}", "peak"]
-        fill_table(self.regions, columns, [_row(region) for region in regions[:_LISTED]])
-        if self._outlines is not None:
-            self._outlines.data = layers.outlines(self._source, regions[:_LISTED])
+        self._measures.visible = bool(result.regions)
+        fill_table(
+            self.regions, columns, [_row(region) for region in result.regions[:MOST_OUTLINES]]
+        )
+        bins = (
+            f"{n} of {low:g}–{high:g}" for (low, high), n in result.size_distribution.items() if n
+        )
+        self.sizes.value = (
+            f"{result.area_fraction or 0:.3%} of the area. Lengths in {unit}: {', '.join(bins)}."
+        )
+        self._findings.outline(result.regions)
 
-    def _fit_line_width(self) -> None:
-        """Keep outlines two screen pixels wide, to show from afar and hide nothing close up."""
-        if self._outlines is not None:
-            zoom = self.workspace.viewer.scene.camera.zoom
-            self._outlines.edge_width = 2 / (zoom * abs(self._outlines.scale[-1]))
-
-    def _zoom(self, line: int) -> None:
-        if self.result and self._source and self.workspace.overlays.has(self._source.layer):
+    def _zoom(self, line: int, *_: int) -> None:
+        present = self._source and self.workspace.overlays.has(self._source.layer)
+        if self.result and self._source and present and 0 <= line < len(self.result.regions):
             self.workspace.overlays.zoom_to(self._source, self.result.regions[line].box)
+
+    def _open(self) -> None:
+        if path := self.ask_file("Open an image"):
+            self.open_file(path)
+
+    def open_file(self, path: Path) -> None:
+        def show(picture: Picture) -> None:
+            self.workspace.viewer.add_layer(picture.layer()).name = path.name
+
+        self.workspace.runner.run_here(lambda _: Picture.of(read_image(path)), show)
+
+    def _type_pixel_size(self) -> None:
+        typed = self.pixel_size.value.strip().replace(",", ".")
+        try:
+            size = float(typed) if typed else None
+        except ValueError:
+            size = 0
+        if size is None or 0 < size < np.inf:
+            self.workspace.set_pixel_size(size)
+        else:
+            self.workspace.complain("A pixel size is a number of µm above 0.")
+            self._show_pixel_size()
+
+    def _show_pixel_size(self) -> None:
+        self.pixel_size.value = (
+            f"{self.workspace.pixel_size:g}" if self.workspace.pixel_size else ""
+        )
+        self._rejudge()
+
+    def _save_sizes(self) -> None:
+        if not (self.result and self._source):
+            raise UsageError("Inspect an image first.")
+        if path := self.ask_save("Save the sizes", "regions.csv"):
+            with csv_writer(path, ("image", "region", *REGION_COLUMNS)) as write:
+                for number, region in enumerate(region_rows(self.result), 1):
+                    write([self._source.name, number, *region])
+            self.workspace.say_saved(path)
 
     def _toggle_input(self) -> None:
         gallery = self.workspace.gallery
@@ -127,24 +188,6 @@ class InspectPage(Page):
             "model_input",
             lambda source, seen: gallery.show(source, [layers.input_panel(source, *seen)]),
             model=self.workspace.model,
-        )
-
-    def _run_folder(self) -> None:
-        folder, output = path_of(self.folder), path_of(self.output)
-        if not (folder and output):
-            raise UsageError("Choose the folder of images, and one for the results.")
-
-        def done(verdicts: Counter[str]) -> None:
-            counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
-            self.workspace.say(f"{counts}. See {output / 'results.csv'}.")
-
-        self.workspace.runner.submit(
-            "inspect_folder",
-            done,
-            model=self.workspace.model,
-            folder=folder,
-            output=output,
-            maps=self.maps.value,
         )
 
 
@@ -158,7 +201,8 @@ def _details(result: Result) -> str:
     parts += [f"{name} {chance:.0%}" for name, chance in likeliest]
     if count := len(result.regions):
         parts.append(
-            f"{count} region{'s' * (count > 1)}" + f" ({_LISTED} shown)" * (count > _LISTED)
+            f"{count} region{'s' * (count > 1)}"
+            + f" ({MOST_OUTLINES} shown)" * (count > MOST_OUTLINES)
         )
     return ", ".join(parts)
 

@@ -5,17 +5,20 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image as ImageLayer
-from napari.layers import Layer, Vectors
+from napari.layers import Layer, Shapes, Vectors
 from napari.utils import Colormap
-from skimage.measure import approximate_polygon, find_contours
 
+from napari_fcdd.data import polygons
 from napari_fcdd.data.colours import HEAT, OUTLINE_COLOUR, SIGNED
 from napari_fcdd.data.explanation import Explanation
 from napari_fcdd.data.geometry import Geometry, Grid
 from napari_fcdd.data.regions import Region
+from napari_fcdd.data.result import Result
 from napari_fcdd.gui.source import Source
 
-_LONGEST_MAP = 4096  # a map is smooth, so a huge one loses nothing when shown at every nth pixel
+_LONGEST_RENDERED = 4096  # pixels
+_COARSEST = 512  # cells
+_CELL = "source pixels per cell"
 
 Pair = tuple[float, float]
 
@@ -55,17 +58,80 @@ def map_panel(
     source: Source, cells: np.ndarray, geometry: Geometry, limits: Pair, name: str
 ) -> Panel:
     """A see-through map. Limits around zero mean a signed one."""
-    zoom = (-(-max(geometry.source) // _LONGEST_MAP),) * 2
+    step = _step(geometry.source)
+    data = source.lifted(_rendered(cells, geometry))
+    return _see_through(source, data, geometry, limits, name, (step, step))
+
+
+def is_large(geometry: Geometry) -> bool:
+    return _step(geometry.source) > 1
+
+
+def cell_panel(
+    source: Source, cells: np.ndarray, geometry: Geometry, limits: Pair, name: str
+) -> Panel:
+    """As `map_panel`, for a large image: the cells are upsampled only as they are drawn."""
+    data = cell_levels(source, cells)
+    return _see_through(
+        source, data, geometry, limits, name, geometry.cell_size, geometry.centre(0, 0)
+    )
+
+
+def cell_levels(source: Source, cells: np.ndarray) -> Any:
+    """The coarser levels keep the maxima, so that a speck shows from afar."""
+    levels = [cells]
+    while max(levels[-1].shape) > _COARSEST and min(levels[-1].shape) > 1:
+        even = np.pad(levels[-1], [(0, n % 2) for n in levels[-1].shape], "edge")
+        rows = np.maximum(even[::2], even[1::2])
+        levels.append(np.maximum(rows[:, ::2], rows[:, 1::2]))
+    return [source.lifted(level) for level in levels] if levels[1:] else source.lifted(cells)
+
+
+def stack_panel(results: dict[Source, Result], limits: Pair) -> Panel:
+    """Every plane's map, each rendered when it is looked at."""
+    import dask.array
+
+    first = next(iter(results))
+    by_index = {source.index: result for source, result in results.items()}
+    leading, step = tuple(first.layer.level_shapes[0][: len(first.index)]), _step(first.shape)
+    shape = tuple(-(-n // step) for n in first.shape)
+
+    def plane(block_id: tuple[int, ...]) -> np.ndarray:
+        # The channels of one colour image share its map.
+        result = by_index.get(block_id[:-2]) or by_index[(*block_id[:-3], 0)]
+        if result.cells is None or result.geometry is None:
+            return first.lifted(np.zeros(shape, np.float32))
+        return first.lifted(_rendered(result.cells, result.geometry))
+
+    chunks = *((1,) * n for n in leading), *((n,) for n in shape)
+    data = dask.array.map_blocks(
+        plane, chunks=chunks, meta=np.empty((0,) * len(chunks), np.float32)
+    )
+    return _see_through(first, data, None, limits, "heat maps", (step, step))
+
+
+def _see_through(
+    source: Source,
+    data: Any,
+    geometry: Geometry | None,
+    limits: Pair,
+    name: str,
+    zoom: Pair,
+    first: Pair = (0, 0),
+) -> Panel:
     layer = ImageLayer(
+        data,
         name=name,
         rgb=False,
         blending="translucent_no_depth",
         interpolation2d="linear",
-        **_content(source, cells, geometry, limits, zoom[0]),
-        **source.placement(zoom),
+        colormap=_colours(limits[0] < 0),
+        contrast_limits=limits,
+        metadata={_CELL: geometry and geometry.cell_size},
+        **source.placement(zoom, first),
     )
     layer.colorbar.position = "bottom_right"
-    return Panel(layer, zoom)
+    return Panel(layer, zoom, first)
 
 
 def explanation_panel(source: Source, found: Explanation) -> Panel:
@@ -78,23 +144,56 @@ def explanation_panel(source: Source, found: Explanation) -> Panel:
 def redraw(
     panel: Panel, source: Source, cells: np.ndarray, geometry: Geometry, limits: Pair
 ) -> None:
-    content = _content(source, cells, geometry, limits, int(panel.zoom[0]))
-    panel.layer.metadata |= content.pop("metadata")
-    for name, value in content.items():
-        setattr(panel.layer, name, value)
+    """Put another map into a `map_panel`."""
+    refill(panel, source.lifted(_rendered(cells, geometry)), limits)
+    panel.layer.metadata[_CELL] = geometry.cell_size
 
 
-def _content(
-    source: Source, cells: np.ndarray, geometry: Geometry, limits: Pair, step: int
-) -> dict[str, Any]:
-    stops, title = (SIGNED, "fcdd signed") if limits[0] < 0 else (HEAT, "fcdd heat")
-    every = slice(None, None, step)
-    return {
-        "data": source.lifted(geometry.render(cells, (every, every))),
-        "colormap": Colormap(list(stops.values()), controls=list(stops), name=title),
-        "contrast_limits": limits,
-        "metadata": {"source pixels per cell": geometry.cell_size},
-    }
+def refill(panel: Panel, data: Any, limits: Pair) -> None:
+    layer = panel.layer
+    layer.data = data
+    if (layer.contrast_limits[0] < 0) != (limits[0] < 0):
+        layer.colormap = _colours(limits[0] < 0)
+    if tuple(layer.contrast_limits) != tuple(limits):
+        layer.contrast_limits = limits
+
+
+def _step(shape: tuple[int, int]) -> int:
+    return -(-max(shape) // _LONGEST_RENDERED)
+
+
+def _rendered(cells: np.ndarray, geometry: Geometry) -> np.ndarray:
+    every = slice(None, None, _step(geometry.source))
+    return geometry.render(cells, (every, every))
+
+
+def _colours(signed: bool) -> Colormap:
+    stops, title = (SIGNED, "fcdd signed") if signed else (HEAT, "fcdd heat")
+    return Colormap(list(stops.values()), controls=list(stops), name=title)
+
+
+def drawing_layer(source: Source, name: str, colour: str) -> Shapes:
+    return Shapes(
+        ndim=source.layer.ndim,
+        name=name,
+        face_color="transparent",
+        edge_color=colour,
+        edge_width=max(source.shape) / 400,
+        **source.placement(),
+    )
+
+
+def drawn_polygons(layer: Shapes) -> list[np.ndarray]:
+    """The (row, column) outlines of the shapes that enclose something."""
+    turn = np.linspace(0, 2 * np.pi, 96, endpoint=False)[:, None]
+    found = []
+    for kind, points in zip(layer.shape_type, (shape[:, -2:] for shape in layer.data), strict=True):
+        if kind == "ellipse":  # given by the corners of its box
+            one, other = (points[1] - points[0]) / 2, (points[3] - points[0]) / 2
+            points = points.mean(axis=0) + np.cos(turn) * one + np.sin(turn) * other
+        if kind not in ("line", "path") and len(points) > 2:
+            found.append(points.astype(float))
+    return found
 
 
 def outline_layer(source: Source) -> Vectors:
@@ -109,11 +208,15 @@ def outline_layer(source: Source) -> Vectors:
     )
 
 
-def outlines(source: Source, regions: list[Region]) -> np.ndarray:
+def outlines(source: Source, regions: list[Region], *, in_stack: bool = False) -> np.ndarray:
     """The regions' borders, as (n, 2, D) starts and directions of line segments."""
     segments = [np.empty((0, 2, 2))]
     for region in regions:
-        for border in find_contours(np.pad(region.mask, 1), 0.5):
-            points = approximate_polygon(border, 0.6) - 1 + region.box[:2]
+        step = _step((4 * region.mask.shape[0], 4 * region.mask.shape[1]))
+        for border in polygons.trace(region.mask[::step, ::step], 0.6):
+            points = border * step + region.box[:2]
             segments.append(np.stack([points[:-1], np.diff(points, axis=0)], axis=1))
-    return np.pad(np.concatenate(segments), [(0, 0), (0, 0), (len(source.index), 0)])
+    lifted = np.pad(np.concatenate(segments), [(0, 0), (0, 0), (len(source.index), 0)])
+    if in_stack:
+        lifted[:, 0, :-2] = source.index
+    return lifted

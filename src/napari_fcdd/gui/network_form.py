@@ -45,6 +45,7 @@ class NetworkForm(widgets.Container):
         self.slider.changed.connect(lambda index: self._turn_to(index))
         self.layer.native.activated.connect(lambda: self.activations.native.click())
         page.workspace.model_changed.connect(self._reset)
+        page.workspace.image_replaced.connect(self._reset)
 
     def _layer_names(self, _: object) -> list[tuple[str, str]]:
         return [
@@ -115,7 +116,7 @@ class NetworkForm(widgets.Container):
         with self.slider.changed.blocked():
             self.slider.label, self.slider.max, self.slider.value = step, count - 1, 0
         turn_to(0)
-        self._workspace.overlays.add(self, panel.layer, source, panel.zoom)
+        self._workspace.overlays.add(self, panel.layer, source, panel.zoom, panel.first)
 
 
 def _paint_active(found: Activations, axes: Any) -> None:

@@ -46,12 +46,17 @@ class Overlays:
         layer = layers.selection.active
         if layer in self._links:
             layer = self._links[layer].source.layer
-        images = [
-            other for other in layers if isinstance(other, ImageLayer) and other not in self._links
-        ]
+        images = self.images()
         if layer not in images and len(images) != 1:
             raise UsageError("Select an image layer." if images else "Open an image first.")
         return Source.shown(self._as_meant(layer if layer in images else images[0]), self.viewer)
+
+    def images(self) -> list[ImageLayer]:
+        """The user's own image layers."""
+        layers = self.viewer.layers
+        return [
+            layer for layer in layers if isinstance(layer, ImageLayer) and layer not in self._links
+        ]
 
     def _as_meant(self, layer: ImageLayer) -> ImageLayer:
         """Napari shows some files turned, inverted or cut to 8 bits; open those again beside it."""
@@ -73,6 +78,9 @@ class Overlays:
 
     def of(self, group: object) -> list[Layer]:
         return [layer for layer, link in self._links.items() if link.group is group]
+
+    def on(self, image: ImageLayer) -> list[Layer]:
+        return [layer for layer, link in self._links.items() if link.source.layer is image]
 
     def add(
         self,
@@ -106,7 +114,12 @@ class Overlays:
         top, left, bottom, right = box
         middle = np.array([top + bottom - 1, left + right - 1]) / 2
         reach = max(64, bottom - top, right - left)
-        corners = source.to_world(middle + reach * _CORNERS)
+        self._frame(source.to_world(middle + reach * _CORNERS))
+
+    def zoom_to_fit(self, source: Source) -> None:
+        self._frame(source.to_world(np.array(source.shape) * (0.5 + 0.52 * _CORNERS)))
+
+    def _frame(self, corners: np.ndarray) -> None:
         camera = self.viewer.scene.camera
         camera.center = (0, *corners.mean(axis=0)[self._order()])
         camera.zoom = float(min(self._room() / np.ptp(corners, axis=0)))

@@ -1,4 +1,4 @@
-"""Napari's other ways in: dropping a model file, the sample, and the demo command."""
+"""Napari's other ways in: dropping a model or project file, the sample, and the demo command."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +24,12 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
         return None
 
     def read(path: str) -> list[Any]:
-        open_dock(napari.current_viewer()).workspace.open_model(Path(path))
+        steps = open_dock(napari.current_viewer())
+        if Path(path).suffix == ".json":
+            with steps.workspace.reporting():
+                steps.review.files.open_folder(Path(path).parent)
+        else:
+            steps.workspace.open_model(Path(path))
         return [(None,)]  # napari's sign for a file that was read but makes no layer
 
     return read

@@ -8,6 +8,7 @@ from napari.layers import Shapes
 
 from napari_fcdd.errors import UsageError
 from napari_fcdd.gui.controls import form, path_field, path_of
+from napari_fcdd.gui.layers import drawing_layer
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.recipe import BACKBONES, Recipe, Rule
 
@@ -68,14 +69,7 @@ class RecipeForm:
         with self._workspace.reporting():
             self._source = overlays.selected_source()
             overlays.clear(self)
-            self._rectangle = Shapes(
-                ndim=self._source.layer.ndim,
-                name="part to crop",
-                face_color="transparent",
-                edge_color="yellow",
-                edge_width=max(self._source.shape) / 400,
-                **self._source.placement(),
-            )
+            self._rectangle = drawing_layer(self._source, "part to crop", "yellow")
             overlays.add(self, self._rectangle, self._source)
             overlays.viewer.layers.selection.active = self._rectangle
             self._rectangle.mode = "add_rectangle"

@@ -2,14 +2,8 @@
 
 import itertools
 import logging
-import pickle
-import signal
-import subprocess
-import sys
-import tempfile
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +11,9 @@ from typing import Any
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from napari_fcdd.progress import Progress
+from napari_fcdd.errors import FcddError, outcome
+from napari_fcdd.gui.process import Process
+from napari_fcdd.progress import Listener, Progress
 
 _GRACE_MS = 700  # for a cancelled job to stop by itself, which keeps the worker warm
 _log = logging.getLogger(__name__)
@@ -27,83 +23,48 @@ _log = logging.getLogger(__name__)
 class _Job:
     number: int
     on_done: Callable[[Any], None]
-    on_partial: Callable[[Any], None] | None
-
-
-class _Process:
-    """The child, with a thread for each pipe so that the window never waits on one."""
-
-    def __init__(self, deliver: Callable[["_Process", int, str, Any], None]) -> None:
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        self.child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "napari_fcdd.jobs"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            start_new_session=True,  # Ctrl-C in the viewer's terminal is not meant for it
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-        self._writer = ThreadPoolExecutor(1)
-        threading.Thread(target=self._read, args=(deliver,), daemon=True).start()
-
-    def send(self, *message: object) -> None:
-        with suppress(RuntimeError):  # it has just died, which the reader reports
-            self._writer.submit(self._write, message)
-
-    def _write(self, message: object) -> None:
-        assert self.child.stdin
-        pickle.dump(message, self.child.stdin, pickle.HIGHEST_PROTOCOL)
-        self.child.stdin.flush()
-
-    def _read(self, deliver: Callable[["_Process", int, str, Any], None]) -> None:
-        assert self.child.stdin and self.child.stdout
-        with suppress(RuntimeError), self._errors, self.child.stdout:  # the window may be gone
-            with suppress(EOFError, pickle.UnpicklingError):
-                while True:
-                    deliver(self, *pickle.load(self.child.stdout))
-            self.child.wait()
-            self._writer.shutdown()
-            with suppress(OSError):
-                self.child.stdin.close()
-            deliver(self, 0, "died", self._cause())
-
-    def _cause(self) -> str:
-        code = self.child.returncode
-        if code == -getattr(signal, "SIGKILL", 9):
-            return "it was killed, most likely for want of memory"
-        if code < 0:
-            return signal.strsignal(-code) or f"signal {-code}"
-        self._errors.seek(0)
-        lines = self._errors.read().decode(errors="replace").strip().splitlines()
-        return lines[-1] if lines else f"exit status {code}"
+    on_partial: Callable[[Any], None] | None = None
+    abandoned: threading.Event | None = None  # of a job that runs on a thread
+    finally_: Callable[[], None] = lambda: None
 
 
 class Runner(QObject):
-    """The answer of a job that was cancelled or replaced is dropped by its number."""
+    """The answer of a job that was cancelled or replaced is dropped by its number.
+
+    An errand is a job that the user did not ask for. It shows no progress, and yields to any job.
+    """
 
     started = Signal()
     progressed = Signal(Progress)
     ended = Signal()
     cancelled = Signal()
     failed = Signal(str)
+    idle = Signal()
     _received = Signal(object, int, str, object)
+    _reported = Signal(object, str, object)
 
     def __init__(self) -> None:
         super().__init__()
-        self.process: _Process | None = None
+        self.process: Process | None = None
         self._numbers = itertools.count(1)
         self._job: _Job | None = None
+        self._errand: _Job | None = None
         self._winding_down: int | None = None
+        self._reported.connect(self._receive_from_thread)
         self._received.connect(self._receive)
 
     @property
     def busy(self) -> bool:
         return self._job is not None
 
-    def warm_up(self) -> _Process:
+    @property
+    def free(self) -> bool:
+        return not (self._job or self._errand or self._winding_down)
+
+    def warm_up(self) -> Process:
         """Start the worker if need be; it imports torch while the user picks folders."""
         if self.process is None or self.process.child.poll() is not None:
-            self.process = _Process(self._received.emit)
+            self.process = Process(self._received.emit)
         return self.process
 
     def submit(
@@ -115,60 +76,141 @@ class Runner(QObject):
         **arguments: Any,
     ) -> None:
         """Run a function of `napari_fcdd.jobs.tasks`."""
-        if self.busy:
-            self.failed.emit("Another job is running. Wait for it, or cancel it.")
+        if self._refuse():
             return
         if self._winding_down:
             self._kill()
+        self.drop_errand()
         self._job = _Job(next(self._numbers), on_done, on_partial)
-        self.warm_up().send(self._job.number, "run", (task, arguments))
+        self.warm_up().send(self._job.number, "run", task, **arguments)
+        self.started.emit()
+
+    def run_errand(
+        self,
+        task: str,
+        on_done: Callable[[Any], None],
+        on_partial: Callable[[Any], None] | None = None,
+        /,
+        **arguments: Any,
+    ) -> None:
+        """Only while `free`. If it fails, `on_done` gets None; if it is dropped, nothing."""
+        assert self.free
+        self._errand = _Job(next(self._numbers), on_done, on_partial)
+        self.warm_up().send(self._errand.number, "run", task, **arguments)
+
+    def drop_errand(self) -> None:
+        if self._errand and self.process:
+            self.process.send(self._errand.number, "cancel")
+        self._errand = None
+
+    def run_here(
+        self,
+        work: Callable[[Listener], Any],
+        on_done: Callable[[Any], None],
+        finally_: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Run a job that needs no torch on a thread. `finally_` follows, however it ends."""
+        if self._refuse():
+            finally_()
+            return
+        abandoned = threading.Event()
+        job = self._job = _Job(next(self._numbers), on_done, None, abandoned, finally_)
+
+        def report(step: Progress) -> None:
+            if abandoned.is_set():
+                raise KeyboardInterrupt
+            self._reported.emit(job, "progress", step)
+
+        def run() -> None:
+            with suppress(RuntimeError):  # the window may be gone
+                self._reported.emit(job, *outcome(partial(work, report)))
+
+        threading.Thread(target=run).start()
         self.started.emit()
 
     def stop(self) -> None:
-        """End a CNN's training at its best epoch so far."""
+        """End a job that can keep what it has so far."""
         if self._job and self.process:
-            self.process.send(self._job.number, "stop", None)
+            self.process.send(self._job.number, "stop")
 
     def cancel(self) -> None:
-        if self._job and self.process:
+        if self._job and self._job.abandoned:
+            self._job.abandoned.set()
+        elif self._job and self.process:
             number = self._winding_down = self._job.number
-            self.process.send(number, "cancel", None)
+            self.process.send(number, "cancel")
             self._finish()
             self.cancelled.emit()
             QTimer.singleShot(_GRACE_MS, partial(self._insist, number))
 
     def close(self) -> None:
+        if self._job and self._job.abandoned:
+            self._job.abandoned.set()
         self._job = None
         self._kill()
+
+    def _refuse(self) -> bool:
+        if self.busy:
+            self.failed.emit("Another job is running. Wait for it, or cancel it.")
+        return self.busy
 
     def _insist(self, number: int) -> None:
         if self._winding_down == number:
             self._kill()
+            self.idle.emit()
 
     def _kill(self) -> None:
         if self.process:
             self.process.child.kill()
-        self.process = self._winding_down = None
+        self.process = self._winding_down = self._errand = None
 
     def _finish(self) -> None:
         self._job = None
         self.ended.emit()
 
-    def _receive(self, process: _Process, number: int, kind: str, content: Any) -> None:
-        job = self._job
-        if number == self._winding_down and kind != "progress":
-            self._winding_down = None
-        if job is None or process is not self.process or number not in (0, job.number):
+    def _receive(self, process: Process, number: int, kind: str, content: Any) -> None:
+        if process is not self.process:
             return
+        if number in (0, self._winding_down) and kind != "progress":
+            self._winding_down = None
+        if self._errand and number in (0, self._errand.number):
+            self._hand_over_errand(self._errand, kind, content)
+        elif self._job and not self._job.abandoned and number in (0, self._job.number):
+            self._hand_over(self._job, kind, content)
+        if kind != "progress" and self.free:
+            self.idle.emit()
+
+    def _receive_from_thread(self, job: _Job, kind: str, content: Any) -> None:
+        if job is self._job:
+            self._hand_over(job, kind, content)
+        if kind != "progress" and self.free:
+            self.idle.emit()
+
+    def _hand_over(self, job: _Job, kind: str, content: Any) -> None:
         if kind == "progress":
             self.progressed.emit(content)
             if job.on_partial and content.partial is not None:
                 job.on_partial(content.partial)
             return
         self._finish()
-        if kind == "done":
-            job.on_done(content)
-        elif kind == "cancelled":
+        try:
+            job.finally_()
+            if kind == "done":
+                job.on_done(content)
+        except FcddError as error:
+            self.failed.emit(str(error))
+        self._announce(kind, content)
+
+    def _hand_over_errand(self, errand: _Job, kind: str, content: Any) -> None:
+        if kind != "progress":
+            self._errand = None
+            errand.on_done(content if kind == "done" else None)
+            self._announce(kind, content)
+        elif errand.on_partial and content.partial is not None:
+            errand.on_partial(content.partial)
+
+    def _announce(self, kind: str, content: Any) -> None:
+        if kind == "cancelled":
             self.cancelled.emit()
         elif kind == "died":
             self.failed.emit(f"The worker stopped: {content}. The next job starts a new one.")

@@ -1,16 +1,24 @@
 """The layer adapter: one plane of an image layer, and where results go to lie on it."""
 
-from dataclasses import dataclass
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pint
 from napari.layers import Image as ImageLayer
 from napari.viewer import Viewer
 from numpy.typing import NDArray
 
+from napari_fcdd.data import lazy
+from napari_fcdd.data.formats import stated_pixel_size
 from napari_fcdd.data.images import Image, from_array
 from napari_fcdd.errors import InputError
+
+PIXEL_SIZE = "µm per pixel"  # in a layer's metadata
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,18 @@ class Source:
         lengths = np.array(layer.level_shapes[0][: layer.ndim - 2], int)
         return cls(layer, tuple(np.clip(position, 0, lengths - 1).astype(int).tolist()))
 
+    @classmethod
+    def planes(cls, layer: ImageLayer, *, colour: bool) -> list["Source"]:
+        """Every image of a stack or a time series; see `image` for `colour`."""
+        lengths = [int(n) for n in layer.level_shapes[0][: layer.ndim - 2]]
+        if cls(layer, ())._has_channels_first(colour):
+            lengths[-1] = 1
+        return [cls(layer, index) for index in np.ndindex(*lengths)]
+
+    @property
+    def name(self) -> str:
+        return self.layer.name + f" {list(self.index)}" * bool(self.index)
+
     @property
     def shape(self) -> tuple[int, int]:
         height, width = self.layer.level_shapes[0][self.layer.ndim - 2 : self.layer.ndim]
@@ -40,10 +60,27 @@ class Source:
 
     def image(self, *, colour: bool) -> Image:
         """For a `colour` model, three planes in front of the image axes are its channels."""
-        data = self._finest()
-        channels_first = colour and not self.layer.rgb and data.shape[-3:-2] == (3,)
-        pixels = data[self.index[:-1]] if channels_first else self.plane()
-        return from_array(pixels, self.layer.name, self._pixel_size())
+        return self.reader(colour=colour)()
+
+    def reader(self, *, colour: bool) -> Callable[[], Image]:
+        """As `image`, to be called on any thread. The image can be sent to the worker."""
+        data, name, pixel_size = self._finest(), self.name, self._pixel_size()
+        index = self.index[:-1] if self._has_channels_first(colour) else self.index
+
+        def read() -> Image:
+            whole = (
+                data
+                if isinstance(data, np.ndarray) or hasattr(data, "dask")
+                else lazy.chunked(data)
+            )
+            image = from_array(whole[index], name, pixel_size)
+            try:
+                cloudpickle.dumps(None if isinstance(image.pixels, np.ndarray) else image.pixels)
+            except (TypeError, pickle.PicklingError):  # it reads from a file that is open here
+                return replace(image, pixels=np.asarray(image.pixels))
+            return image
+
+        return read
 
     def placement(
         self, zoom: tuple[float, float] = (1, 1), first: tuple[float, float] = (0, 0)
@@ -71,6 +108,9 @@ class Source:
         plane = self.layer.data_to_world((*self.index, 0, 0))[:-2]
         return np.array([self.layer.world_to_data((*plane, *point))[-2:] for point in points])
 
+    def _has_channels_first(self, colour: bool) -> bool:
+        return colour and not self.layer.rgb and self._finest().shape[-3:-2] == (3,)
+
     def _finest(self) -> Any:
         return self.layer.data[0] if self.layer.multiscale else self.layer.data
 
@@ -82,5 +122,8 @@ class Source:
                 for step, unit in zip(steps, self.layer.units[-2:], strict=True)
             )
         except pint.DimensionalityError:
-            return None
+            path = self.layer.source.path
+            return self.layer.metadata.get(PIXEL_SIZE) or (
+                stated_pixel_size(Path(path)) if path else None
+            )
         return row, column

@@ -15,9 +15,7 @@ class Status(widgets.Container):
         self.message = text()
         self.bar = widgets.ProgressBar(max=0)
         self.cancel = widgets.PushButton(text="Cancel", tooltip="Abandon the running job.")
-        self.stop = widgets.PushButton(
-            text="Stop", tooltip="End here, and keep the best epoch so far."
-        )
+        self.stop = widgets.PushButton(text="Stop", tooltip="End here, and keep the result so far.")
         self._running = row(self.bar, self.stop, self.cancel)
         super().__init__(widgets=[self.message, self._running], labels=False)
         self.margins = (2, 0, 2, 2)

@@ -1,10 +1,8 @@
 """Step 1: train a model, or load one."""
 
-from pathlib import Path
 from typing import Any
 
 from magicgui import widgets
-from qtpy.QtWidgets import QFileDialog
 
 from napari_fcdd.data.colours import GOOD_COLOUR
 from napari_fcdd.errors import UsageError
@@ -63,11 +61,8 @@ class TrainPage(Page):
         self.workspace.runner.submit("train", self.workspace.adopt, name=name, **arguments)
 
     def _choose_model(self) -> None:
-        chosen, _ = QFileDialog.getOpenFileName(
-            self.native, "Load a model", "", "Models (*.fcdd);;All files (*)"
-        )
-        if chosen:
-            self.workspace.open_model(Path(chosen))
+        if path := self.ask_file("Load a model", "Models (*.fcdd);;All files (*)"):
+            self.workspace.open_model(path)
 
     def _note_loss(self, step: Progress) -> None:
         if step.loss is not None:

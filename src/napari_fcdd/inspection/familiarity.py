@@ -1,6 +1,7 @@
 """Noticing images that are unlike the training set, on which a low score means nothing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.header import Familiar
 
-_SAMPLED_SIDE = 512
+SAMPLED_SIDE = 512
 _MOST_EXEMPLARS = 1024
 _LEAST_DISTANCE = 0.08  # cosine distance; changes of lighting and large defects stay below it
 
@@ -25,11 +26,12 @@ class Look(NamedTuple):
 
 def look_of(image: Prepared) -> Look:
     # An odd step does not lock on to a sensor's or a weave's pattern.
-    rows, columns = (slice(None, None, n // _SAMPLED_SIDE | 1) for n in image.shape)
-    pixels = image.read((rows, columns))
+    rows, columns = (slice(None, None, n // SAMPLED_SIDE | 1) for n in image.shape)
+    sampled = image.part((rows, columns))
+    pixels = replace(Prepared.of(sampled.pixels), levels=image.levels).read()
     grey = pixels.mean(axis=2)
     colour = np.abs(pixels - grey[..., None]).mean()
-    return Look(float(grey.mean()), float(grey.std()), float(colour), image.missing)
+    return Look(float(grey.mean()), float(grey.std()), float(colour), sampled.missing)
 
 
 def learn_familiar(
@@ -54,12 +56,12 @@ def learn_familiar(
     return familiar, exemplars
 
 
-def strangeness(embedding: NDArray[np.float32], exemplars: NDArray[np.float32]) -> float:
+def distance(embedding: NDArray[np.float32], exemplars: NDArray[np.float32]) -> float:
     """The cosine distance to the most similar training image."""
     return float(1 - (exemplars @ _unit(embedding)).max())
 
 
-def objection(familiar: Familiar | None, look: Look, distance: float) -> str:
+def objection(familiar: Familiar | None, look: Look, strangeness: float) -> str:
     """Why the image is unfamiliar, or nothing."""
     if look.missing > (familiar.most_missing if familiar else 0.02):
         return f"{look.missing:.0%} of its pixels have no value"
@@ -73,7 +75,7 @@ def objection(familiar: Familiar | None, look: Look, distance: float) -> str:
     if not familiar.colour[0] <= look.colour <= familiar.colour[1]:
         side = "less" if look.colour < familiar.colour[0] else "more"
         return f"it has far {side} colour than the training images"
-    return "it looks like none of the training images" if distance > familiar.farthest else ""
+    return "it looks like none of the training images" if strangeness > 1 else ""
 
 
 def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -1,5 +1,6 @@
 """A trained model: its network, its preprocessing and its threshold."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
-from napari_fcdd.data.files import PathLike
-from napari_fcdd.data.geometry import Grid
+from napari_fcdd.data.files import PathLike, replacing
+from napari_fcdd.data.geometry import Geometry, Grid
 from napari_fcdd.data.images import Image, ImageLike, read_image
 from napari_fcdd.data.preprocessing import Prepared, Preprocessing
 from napari_fcdd.data.result import DEFECT, GOOD, MEASURED, UNJUDGED, Result
@@ -21,6 +22,7 @@ from napari_fcdd.header import Header, Threshold
 from napari_fcdd.inspection import familiarity
 from napari_fcdd.models import file
 from napari_fcdd.models.device import device
+from napari_fcdd.models.fcdd import Fcdd
 from napari_fcdd.models.network import Network, Reading
 from napari_fcdd.progress import Listener, silent
 from napari_fcdd.recipe import Rule
@@ -50,9 +52,14 @@ class Model:
     def threshold(self) -> float | None:
         return self.header.threshold.value if self.header.threshold else None
 
+    @property
+    def preprocessing(self) -> Preprocessing:
+        header = self.header
+        return Preprocessing(header.levels, header.size, self.template, header.area)
+
     def prepare(self, image: Image) -> Prepared:
         """The network's input for `image`, with the geometry of this model's map."""
-        prepared = Preprocessing(self.header.levels, self.header.size, self.template).prepare(image)
+        prepared = self.preprocessing.prepare(image)
         return replace(prepared, geometry=replace(prepared.geometry, grid=Grid(*self.header.grid)))
 
     def predict(
@@ -63,23 +70,61 @@ class Model:
         An unreadable file raises `InputError`. Where the part to crop is not found, the verdict is
         ``error``.
         """
-        source = read_image(image)
+        check_pixel_size(pixel_size)
+        return self.inspect(read_image(image), lambda p: self.network.read(p, progress), pixel_size)
+
+    def inspect(
+        self, source: Image, read: Callable[[Prepared], Reading], pixel_size: float | None
+    ) -> Result:
+        """As `predict`, with `read` to run the network."""
         try:
             prepared = self.prepare(source)
         except InputError as error:
             return Result.failed(str(error))
-        reading = self.network.read(prepared, progress)
-        if not np.isfinite(reading.outputs).all():
-            return Result.failed(f"{source.name}: its values are too large for the network")
-        reason = self._objection(source, prepared, reading)
+        return self.conclude(
+            source.name,
+            read(prepared),
+            prepared.geometry,
+            familiarity.look_of(prepared),
+            source.pixels.dtype.name,
+            (pixel_size, pixel_size) if pixel_size else source.pixel_size,
+        )
+
+    def conclude(
+        self,
+        name: str,
+        reading: Reading,
+        geometry: Geometry,
+        look: familiarity.Look,
+        number_type: str,
+        pixel_size: tuple[float, float] | None,
+    ) -> Result:
+        """Turn the network's reading of an image into the verdict."""
+        header, cells, outputs = self.header, reading.cells, reading.outputs
+        geometry = replace(geometry, grid=Grid(*header.grid))
+        if not np.isfinite(outputs).all():
+            return Result.failed(f"{name}: its values are too large for the network")
+        share = 1.0
+        if header.area and cells is not None:
+            inside = header.area.cells(geometry, cells.shape)
+            cells, share = cells * inside, float(inside.mean()) or 1
+            if isinstance(self.network, Fcdd):
+                if not inside.any():
+                    return Result.failed(f"{name}: none of it lies in the area to inspect")
+                outputs = self.network.pool(torch.from_numpy(cells)[None]).double().numpy()
+        strangeness = self._strangeness(reading)
+        reason = self._objection(number_type, look, strangeness)
+        usual_size = (header.pixel_size, header.pixel_size) if header.pixel_size else None
         return Result(
-            **self._interpret(reading.outputs),
+            **self._interpret(outputs),
             threshold=self.threshold,
             problem="unfamiliar" if reason else None,
             reason=reason,
-            cells=reading.cells,
-            geometry=prepared.geometry,
-            pixel_size=(pixel_size, pixel_size) if pixel_size else source.pixel_size,
+            strangeness=strangeness,
+            cells=cells,
+            geometry=geometry,
+            pixel_size=pixel_size or usual_size,
+            inspected_share=share,
             embedding=reading.embedding,
         )
 
@@ -97,10 +142,15 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained file. An earlier file stays whole if this fails."""
+        with replacing(path) as scratch:
+            scratch.write_bytes(self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        """The content of the model's file."""
         tensors = {f"network.{name}": t for name, t in self.network.state_dict().items()}
         arrays = {"template": self.template and self.template.pixels, "exemplars": self.exemplars}
         tensors |= {name: torch.from_numpy(a) for name, a in arrays.items() if a is not None}
-        file.write(Path(path), self.header, tensors)
+        return file.encode(self.header, tensors)
 
     def _interpret(self, outputs: NDArray[np.float64]) -> dict[str, Any]:
         if self.header.layout.kind == "fcdd" or not self.classes:
@@ -111,15 +161,22 @@ class Model:
         reserved = label.casefold() in (GOOD, *UNJUDGED)
         return {"score": score, "label": DEFECT if reserved else label, "probabilities": chances}
 
-    def _objection(self, image: Image, prepared: Prepared, reading: Reading) -> str:
-        kind = image.pixels.dtype.name
+    def _strangeness(self, reading: Reading) -> float:
+        if self.exemplars is None or reading.embedding is None or not self.header.familiar:
+            return 0
+        distance = familiarity.distance(reading.embedding, self.exemplars)
+        return distance / self.header.familiar.farthest
+
+    def _objection(self, kind: str, look: familiarity.Look, strangeness: float) -> str:
         if kind not in self.header.levels:
             known = " or ".join(_TYPE_NAMES[name] for name in self.header.levels)
             return f"it is {_TYPE_NAMES[kind]}, but the model was made for {known} images"
-        distance = 0.0
-        if self.exemplars is not None and reading.embedding is not None:
-            distance = familiarity.strangeness(reading.embedding, self.exemplars)
-        return familiarity.objection(self.header.familiar, familiarity.look_of(prepared), distance)
+        return familiarity.objection(self.header.familiar, look, strangeness)
+
+
+def check_pixel_size(size: float | None) -> None:
+    if size is not None and not 0 < size < np.inf:
+        raise UsageError(f"A pixel size is a number of µm above 0, not {size}.")
 
 
 def class_score(logits: NDArray[np.float64], good: int) -> float:

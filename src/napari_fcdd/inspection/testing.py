@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from napari_fcdd.data.dataset import DataLike, Dataset, open_dataset
+from napari_fcdd.data.dataset import DataLike, open_dataset
 from napari_fcdd.data.files import PathLike
 from napari_fcdd.data.images import Image
+from napari_fcdd.data.samples import Dataset
 from napari_fcdd.errors import InputError, UsageError
 from napari_fcdd.evaluation.localisation import Localisation
 from napari_fcdd.evaluation.summary import Case, Evaluation
 from napari_fcdd.header import Header
-from napari_fcdd.inspection.batch import judge, read_ahead
 from napari_fcdd.inspection.model import Model
-from napari_fcdd.progress import Listener, silent
+from napari_fcdd.inspection.reading import judge, read_ahead
+from napari_fcdd.progress import Listener, silent, track
 
 
 def evaluate(
@@ -62,8 +63,10 @@ class Tally:
     def add(self, model: Model, dataset: Dataset, listener: Listener) -> None:
         seen = set(model.header.fingerprints)
         masked = any(sample.mask for sample in dataset.samples)
-        images = read_ahead([sample.path for sample in dataset.samples], listener)
-        for sample, image in zip(dataset.samples, images, strict=True):
+        images = read_ahead([sample.path for sample in dataset.samples])
+        for sample, image in zip(
+            track(dataset.samples, "Inspecting", listener), images, strict=True
+        ):
             if isinstance(image, Image) and image.fingerprint() in seen:
                 self._trained_on += 1
                 continue
@@ -73,10 +76,13 @@ class Tally:
                 continue
             good = sample.label == dataset.good
             if masked and result.geometry and result.cells is not None:
-                truth = None if good else sample.truth(result.geometry.source)
-                mask = truth.defect if truth and truth.defect.any() else None
-                if good or mask is not None:
-                    self._localisation.add(result.heatmap, mask, result.regions)
+                truth = sample.truth(result.geometry.source)
+                mask = truth.defect if truth and not good and truth.defect.any() else None
+                if good or (mask is not None and sample.complete):
+                    heat = result.heatmap
+                    if truth and truth.ignored is not None:
+                        heat = heat * ~truth.ignored
+                    self._localisation.add(heat, mask, result.regions)
             # The copy leaves the full-size map behind.
             self._cases.append(Case(sample, good, replace(result)))
 

@@ -3,16 +3,16 @@
 The messages are pickled, but only ever pass between the viewer and the child that it started.
 """
 
+import functools
 import os
 import pickle
 import queue
 import sys
 import threading
 import time
-import traceback
 from typing import Any, BinaryIO
 
-from napari_fcdd.errors import FcddError, describe
+from napari_fcdd.errors import outcome
 from napari_fcdd.progress import Progress
 
 _REPORT_EVERY = 0.05  # seconds
@@ -45,14 +45,11 @@ class _Worker:
 
         while True:
             self._number, (name, arguments) = self._jobs.get()
-            try:
-                self._report(Progress("Starting"))
-                self._send("done", getattr(tasks, name)(progress=self._report, **arguments))
-            except (_Cancelled, KeyboardInterrupt):
-                self._send("cancelled", None)
-            except Exception as error:
-                details = "" if isinstance(error, FcddError | OSError) else traceback.format_exc()
-                self._send("failed", (describe(error), details))
+            self._send(*outcome(functools.partial(self._run, getattr(tasks, name), arguments)))
+
+    def _run(self, task: Any, arguments: dict[str, Any]) -> Any:
+        self._report(Progress("Starting"))
+        return task(progress=self._report, **arguments)
 
     def _report(self, step: Progress) -> None:
         if interrupt := self._interrupts.pop(self._number, None):

@@ -1,8 +1,8 @@
 """What the window can ask of the worker. Arguments and results are free of torch."""
 
-import functools
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,30 +11,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fcdd import demo
+from napari_fcdd.batch.run import predict_files
 from napari_fcdd.data.explanation import Activations, Explanation
-from napari_fcdd.data.files import cache_folder
+from napari_fcdd.data.files import cache_folder, digest
 from napari_fcdd.data.geometry import Geometry
 from napari_fcdd.data.images import Image
-from napari_fcdd.data.preprocessing import resize
+from napari_fcdd.data.preprocessing import Prepared, resize
 from napari_fcdd.data.result import Result
+from napari_fcdd.errors import InputError
 from napari_fcdd.evaluation.comparison import Comparison, save_figure
+from napari_fcdd.evaluation.embedding import tsne
 from napari_fcdd.evaluation.report import write_report
 from napari_fcdd.evaluation.summary import Evaluation
 from napari_fcdd.explainers import agreement, methods
 from napari_fcdd.header import ModelRef
-from napari_fcdd.inspection import batch, importing, testing
+from napari_fcdd.inspection import importing, testing
 from napari_fcdd.inspection.model import Model, load
-from napari_fcdd.progress import Listener, Progress
+from napari_fcdd.models.fcdd import Fcdd
+from napari_fcdd.models.network import Reading
+from napari_fcdd.progress import Listener, Progress, track
 from napari_fcdd.training import cross_validation, workflow
+from napari_fcdd.training.fcdd import Memory
+from napari_fcdd.training.judging import Judge
 
 _KEPT_MODELS = 20
 _USUAL_INPUT = (224, 224)
+_MOST_SHRUNK = 8192  # pixels a side; a larger image is thinned out first
 
-_load = functools.lru_cache(maxsize=4)(load)
+_WARM_MODELS = 4
+
+_memory = Memory()
+_loaded: dict[str, Model] = {}  # by the file's hash, since a project takes a copy of the file
+
+
+def _warm(path: Path, model: Model | None = None) -> Model:
+    key = digest(path)
+    _loaded[key] = _loaded.pop(key) if key in _loaded else model or load(path)
+    if len(_loaded) > _WARM_MODELS:
+        del _loaded[next(iter(_loaded))]
+    return _loaded[key]
 
 
 def _model(ref: ModelRef) -> Model:
-    model = _load(ref.path)
+    model = _warm(ref.path)
     return model.with_threshold(ref.header.threshold) if ref.header.threshold else model
 
 
@@ -43,6 +62,7 @@ def _keep(model: Model, name: str) -> ModelRef:
     folder = cache_folder() / "models"
     path = folder / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{time.time_ns() % 10**9:09}.fcdd"
     model.save(path)
+    _warm(path, model)
     for old in sorted(folder.glob("*.fcdd"))[:-_KEPT_MODELS]:
         old.unlink(missing_ok=True)
     return ModelRef(path, model.header, name)
@@ -50,6 +70,38 @@ def _keep(model: Model, name: str) -> ModelRef:
 
 def train(*, name: str, progress: Listener, **settings: Any) -> ModelRef:
     return _keep(workflow.train(progress=progress, **settings), name)
+
+
+def retrain(*, data: Path, like: ModelRef | None, progress: Listener, **settings: Any) -> ModelRef:
+    """Train on a project, cropping as the model `like` does."""
+    if like and like.header.recipe.crop and (template := _model(like).template):
+        settings |= {"crop": (0, 0, *template.pixels.shape), "crop_image": template.pixels}
+    return train(name=data.name, data=data, memory=_memory, progress=progress, **settings)
+
+
+def review_result(*, model: ModelRef, path: Path, progress: Listener) -> Result:
+    return Judge(_model(model)).result(path, progress)
+
+
+def review_scores(*, model: ModelRef, paths: dict[int, Path], progress: Listener) -> int:
+    judge = Judge(_model(model))
+    for number, path in paths.items():
+        progress(Progress("Scoring", partial=(number, judge.score(path, progress))))
+    return len(paths)
+
+
+def feature_map(
+    *, model: ModelRef, paths: list[Path], progress: Listener
+) -> tuple[list[int], NDArray[np.float32]]:
+    """Which of the images could be read, and their points."""
+    judge, found = Judge(_model(model)), {}
+    for index, path in enumerate(track(paths, "Describing the images", progress)):
+        with suppress(InputError):
+            found[index] = judge.embedding(path)
+    if not found:
+        raise InputError("None of the project's images could be read.")
+    progress(Progress("Laying out the map"))
+    return list(found), tsne(np.stack(list(found.values())))
 
 
 def train_demo(*, progress: Listener) -> ModelRef:
@@ -72,8 +124,30 @@ def save(*, model: ModelRef, path: Path, progress: Listener) -> Path:
     return path
 
 
-def inspect(*, model: ModelRef, image: Image, progress: Listener) -> Result:
-    return _model(model).predict(image, progress=progress)
+def inspect(
+    *,
+    model: ModelRef,
+    image: Image,
+    first: tuple[float, float],
+    progress: Listener,
+) -> Result:
+    """A large image's map comes in partial results, from the pixel `first` outwards."""
+    loaded = _model(model)
+    network = loaded.network
+
+    def read(prepared: Prepared) -> Reading:
+        if not isinstance(network, Fcdd):
+            return network.read(prepared, progress)
+        geometry, shape = prepared.geometry, network.detail.shape(prepared.shape)
+
+        def placed(step: Progress) -> None:
+            block = step.partial
+            progress(replace(step, partial=block and (geometry, shape, block.window, block.cells)))
+
+        top, left = geometry.crop[:2]
+        return network.read(prepared, placed, (first[0] - top, first[1] - left))
+
+    return loaded.inspect(image, read, None)
 
 
 def model_input(
@@ -83,14 +157,21 @@ def model_input(
     prepared = _model(model).prepare(image)
     if model.header.size:
         return prepared.read(), prepared.geometry
-    small = replace(prepared, pixels=resize(prepared.pixels, _USUAL_INPUT))
-    return small.read(), replace(prepared.geometry, size=_USUAL_INPUT)
+    every = slice(None, None, -(-max(prepared.shape) // _MOST_SHRUNK))
+    return resize(prepared.read((every, every)), _USUAL_INPUT), replace(
+        prepared.geometry, size=_USUAL_INPUT
+    )
 
 
-def inspect_folder(
-    *, model: ModelRef, folder: Path, output: Path, maps: bool, progress: Listener
-) -> Counter[str]:
-    return batch.predict_files(_model(model), folder, output, maps=maps, progress=progress)
+def inspect_folder(*, model: ModelRef, progress: Listener, **options: Any) -> Counter[str]:
+    return predict_files(_model(model), progress=progress, **options)
+
+
+def export(*, model: ModelRef, path: Path, progress: Listener) -> Path:
+    from napari_fcdd.inspection import export
+
+    export.export(_model(model), path, progress=progress)
+    return path
 
 
 def evaluate(*, model: ModelRef, progress: Listener, **source: Any) -> Evaluation:

@@ -1,11 +1,16 @@
 """The fastest hardware present, and the number type that suits it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+_forced: ContextVar[str] = ContextVar("precision", default="")
 
 
 def device() -> torch.device:
@@ -14,7 +19,7 @@ def device() -> torch.device:
 
 def uses_bf16() -> bool:
     """Bfloat16 pays only where the hardware has instructions for it."""
-    if chosen := os.environ.get("NAPARI_FCDD_PRECISION"):
+    if chosen := _forced.get() or os.environ.get("NAPARI_FCDD_PRECISION"):
         return chosen == "bf16"
     return _has_bf16(device().type)
 
@@ -22,6 +27,15 @@ def uses_bf16() -> bool:
 def fast_precision() -> torch.autocast:
     """A context in which convolutions run in the fastest number type."""
     return torch.autocast(device().type, torch.bfloat16, enabled=uses_bf16())
+
+
+@contextmanager
+def in_float32() -> Iterator[None]:
+    token = _forced.set("float32")
+    try:
+        yield
+    finally:
+        _forced.reset(token)
 
 
 def as_batch(pixels: NDArray[np.float32]) -> torch.Tensor:

@@ -43,7 +43,7 @@ class Encoder(nn.Module):
         self.channels = sum(layer.channels for layer in self.trunk.outputs.values())
         self.grid = self.unshrunk(own.grid)
         self.alignment = reduction * max(field.stride for field in fields.values())
-        self._least = reduction * max(field.first + field.last + 1 for field in fields.values())
+        self.least = reduction * max(field.first + field.last + 1 for field in fields.values())
         # Moving a stage onto the reference grid widens what it sees.
         reach = max(
             field.size / 2 + (0 if field is own else max(field.stride, own.stride) + field.stride)
@@ -51,7 +51,7 @@ class Encoder(nn.Module):
         )
         self.exact = reach <= _LONGEST_HALO and all(field.local for field in fields.values())
         self.reach = reduction * (
-            reach if self.exact else max(_BLENDED_HALO, self._least / reduction)
+            reach if self.exact else max(_BLENDED_HALO, self.least / reduction)
         )
 
     def unshrunk(self, grid: Grid) -> Grid:
@@ -66,7 +66,7 @@ class Encoder(nn.Module):
 
     def padded(self, length: int) -> int:
         """Images are mirrored out to whole strides, so no pixel is dropped and no tile shifts."""
-        return math.ceil(max(length, self._least) / self.alignment) * self.alignment
+        return math.ceil(max(length, self.least) / self.alignment) * self.alignment
 
     def shrink(self, pixels: Tensor) -> Tensor:
         return functional.avg_pool2d(pixels, self.reduction) if self.reduction > 1 else pixels
@@ -78,12 +78,12 @@ class Encoder(nn.Module):
     def merge(self, stages: dict[str, Tensor]) -> Tensor:
         own = self.trunk.outputs[self._reference].field
         rows, columns = map(torch.arange, stages[self._reference].shape[2:])
-        aligned = []
+        aligned, lost = [], self.trunk.outputs[self._reference].lost_cells
         for name, values in stages.items():
             field = self.trunk.outputs[name].field
             if field.stride < own.stride:
                 values, field = functional.avg_pool2d(values, 3, 2, 1), field.after(3, 2, 1)
-            if field.grid != own.grid or values.shape[2:] != (len(rows), len(columns)):
+            if field.grid != own.grid or lost != self.trunk.outputs[name].lost_cells:
                 at = (tiling.positions(cells, own.grid, field.grid) for cells in (rows, columns))
                 values = tiling.resample(values, *at)
             aligned.append(values)
@@ -123,6 +123,14 @@ class Encoder(nn.Module):
                 cells = cells * fade[..., None].to(cells.device)
             result[:, *map(tiling.within, kept, window)] += cells
         return result.permute(0, 3, 1, 2)
+
+    def needs(self, size: tuple[int, int], window: Window) -> Window:
+        """The pixels that `features` reads for `window`."""
+        rows, columns = (
+            self.seen(slice(plan[0][0].start, plan[-1][0].stop), length)
+            for length, plan in zip(size, map(self._plan, self.shape(size), window), strict=True)
+        )
+        return rows, columns
 
     def seen(self, cells: slice, length: int) -> slice:
         """The aligned run of pixels that `cells` depend on."""

@@ -4,9 +4,13 @@ Winograd's F(4×4, 3×3) needs a quarter of the multiplications. It pays from ab
 channels on, in float32.
 """
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+Module = TypeVar("Module", bound=nn.Module)
 
 _LEAST_CHANNELS = 256
 _DENSE_WEIGHTS = 10_000_000
@@ -107,3 +111,11 @@ def accelerate(network: nn.Module) -> None:
                 layer.__class__ = WideConv2d
             elif layer.weight.numel() > _DENSE_WEIGHTS and plain_sum:
                 layer.__class__ = DenseConv2d
+
+
+def decelerate(network: Module) -> Module:
+    """Back to torch's own convolutions, for export."""
+    for layer in network.modules():
+        if isinstance(layer, WideConv2d | DenseConv2d):
+            layer.__class__ = nn.Conv2d  # type: ignore[assignment]
+    return network

@@ -1,8 +1,9 @@
 """The fully convolutional data description: frozen encoders and a small head."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +21,14 @@ from napari_fcdd.models.network import Network, Reading
 from napari_fcdd.progress import Listener, Progress, silent
 
 _CONTEXT_SIDE = 640  # the context encoder sees a typical image at no more than about this size
+
+
+class Block(NamedTuple):
+    """A part of an image's map."""
+
+    window: Window
+    cells: np.ndarray
+    embedding: np.ndarray
 
 
 def plan_fcdd(backbone: Backbone, *, paper: bool, typical_side: float) -> FcddLayout:
@@ -98,26 +107,67 @@ class Fcdd(Network):
         )
         return Features(detail, context, rows, columns)
 
+    def needs(self, size: tuple[int, int], window: Window) -> Window:
+        """The pixels that the cells of `window` depend on."""
+        needed = [self.detail.needs(size, window)]
+        if self.context:
+            needed.append(self.context.needs(size, self.context_window(size, window)))
+        rows, columns = (
+            slice(min(span.start for span in spans), max(span.stop for span in spans))
+            for spans in zip(*needed, strict=True)
+        )
+        return rows, columns
+
     def features(
         self, image: Prepared, window: Window, tick: Callable[[], None] = lambda: None
     ) -> Features:
-        context = None
+        context, image = None, image.part(self.needs(image.shape, window))
         if self.context:
             context = self.context.features(image, self.context_window(image.shape, window), tick)
         return self.place(image.shape, window, self.detail.features(image, window, tick), context)
 
+    def read(
+        self, image: Prepared, listener: Listener = silent, first: tuple[float, float] | None = None
+    ) -> Reading:
+        """The blocks nearest to the input's pixel `first` come first."""
+        return self.read_blocks(image.shape, partial(self.features, image), listener, first)
+
+    def read_blocks(
+        self,
+        size: tuple[int, int],
+        features_of: Callable[[Window, Callable[[], None]], Features],
+        listener: Listener = silent,
+        first: tuple[float, float] | None = None,
+    ) -> Reading:
+        """Run the head on features that are computed, or kept from earlier."""
+        windows = self.blocks(size)
+        if first:
+            cell = np.divide(first, self.grid.stride)
+            windows.sort(key=lambda w: math.dist(cell, [(s.start + s.stop) / 2 for s in w]))
+        total = len(windows) if len(windows) > 1 else 0
+        blocks = (
+            self.read_block(features_of(w, partial(listener, Progress("Inspecting", n, total))), w)
+            for n, w in enumerate(windows)
+        )
+        return self.assemble(size, blocks, listener)
+
     @torch.no_grad()
-    def read(self, image: Prepared, listener: Listener = silent) -> Reading:
-        cells = torch.empty(1, *self.detail.shape(image.shape))
-        blocks = self.blocks(image.shape)
-        embeddings = []
-        for done, window in enumerate(blocks):
-            step = Progress("Inspecting", done, len(blocks) if len(blocks) > 1 else 0)
-            features = self.features(image, window, partial(listener, step))
-            cells[:, *window] = self.head(features).cpu()
-            embeddings.append(embed(features))
-        score = np.array([float(self.pool(cells))])
-        return Reading(score, cells[0].numpy(), np.mean(embeddings, axis=0))
+    def read_block(self, features: Features, window: Window) -> Block:
+        return Block(window, self.head(features)[0].cpu().numpy(), embed(features))
+
+    def assemble(
+        self, size: tuple[int, int], blocks: Iterable[Block], listener: Listener
+    ) -> Reading:
+        """Of several blocks, each is also reported as a partial result."""
+        cells, embeddings = np.empty(self.detail.shape(size), np.float32), []
+        total = len(self.blocks(size))
+        for done, block in enumerate(blocks, 1):
+            cells[block.window] = block.cells
+            embeddings.append(block.embedding)
+            if total > 1:
+                listener(Progress("Inspecting", done, total, partial=block))
+        score = np.array([float(self.pool(torch.from_numpy(cells)[None]))])
+        return Reading(score, cells, np.mean(embeddings, axis=0))
 
 
 def embed(features: Features) -> np.ndarray:

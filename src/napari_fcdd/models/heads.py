@@ -109,6 +109,17 @@ class CellHead(nn.Module):
             )
         return torch.cat(bands)[None]
 
+    def in_one_pass(self, features: Features) -> Tensor:
+        """As `forward`, with no step that depends on the size; gives (h, w)."""
+        weight, bias = self.detail_term()
+        terms = self.context_term(
+            self.describe(features.context, self.novelty_of(features.context))
+        )
+        terms = tiling.resample(terms.permute(2, 0, 1)[None], features.rows, features.columns)
+        terms = terms[0].permute(1, 2, 0)
+        hidden = features.detail[0].permute(1, 2, 0) @ weight + bias + terms[..., :-1]
+        return _anomaly(self._logits(hidden, terms[..., -1:], EVERY).mean(dim=-1))
+
     def detail_term(self, chosen: slice = EVERY) -> tuple[Tensor, Tensor]:
         """The weight and bias that take raw detail features to the hidden layer."""
         scale = self.detail_scale
@@ -134,7 +145,9 @@ class CellHead(nn.Module):
         return _anomaly(logits.mean(dim=1)).view(len(rows), -1)
 
     def _logits(self, hidden: Tensor, novelty: Tensor, chosen: slice) -> Tensor:
-        output = hidden.relu_() @ torch.block_diag(*self.out_weight[chosen]).T
+        weight = self.out_weight[chosen]
+        apart = torch.eye(len(weight), device=weight.device)[:, None] * weight[..., None]
+        output = hidden.relu_() @ apart.flatten(0, 1)
         return output + self.out_bias[chosen] + _NOVELTY_WEIGHT * novelty
 
 

@@ -70,4 +70,5 @@ class OnnxClassifier(Network):
         return outputs
 
     def read(self, image: Prepared, listener: Listener = silent) -> Reading:
-        return Reading(self(as_batch(image.read()))[0].double().numpy())
+        outputs = self(as_batch(image.read()))[0]
+        return Reading(outputs.double().numpy(), embedding=outputs.numpy())

@@ -71,9 +71,10 @@ def resample(values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 def neighbours(at: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """The cells on either side of each position, and the second one's weight."""
-    at = at.clamp(0, count - 1)
+    last = torch.scalar_tensor(count - 1, device=at.device)
+    at = at.clamp(min=0).minimum(last)
     below = at.long()
-    return below, (below + 1).clamp(max=count - 1), at - below
+    return below, (below + 1).minimum(last.long()), at - below
 
 
 def sample(values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -1,6 +1,8 @@
 """Features on disk, outside the data folder, under a size cap."""
 
+import functools
 import hashlib
+import math
 import os
 import shutil
 import time
@@ -8,16 +10,21 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 import safetensors
 import safetensors.torch
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from napari_fcdd.data.files import cache_folder, replacing
 from napari_fcdd.errors import InputError
 
 Tensors = dict[str, Tensor]
+
+T = TypeVar("T")
+_adapter: Callable[[type], Any] = functools.cache(TypeAdapter)
 
 _VERSION = 1  # raise it when the same inputs would give other features
 _DEFAULT_GIGABYTES = 10
@@ -28,27 +35,28 @@ class Cache:
     """Entries are keyed by content, so an edited image is never served stale features.
 
     The least recently used entries make room, but never those of the running job: past the cap,
-    its further entries are computed each time instead.
+    its further entries are computed each time instead. A job of lesser worth also spares those
+    that were used in the last `spare` seconds.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, spare: float = 0) -> None:
         self._folder = cache_folder() / "features"
-        self._evictable: dict[Path, int] = {}
+        self._evictable: dict[str, int] = {}
         self._room = 0.0
         with suppress(OSError):  # without a usable folder, training is only slower
             self._folder.mkdir(parents=True, exist_ok=True)
-            entries = sorted(
-                (p.stat().st_atime, p, p.stat().st_size) for p in self._folder.iterdir()
-            )
-            self._evictable = {path: size for _, path, size in entries}
-            used = sum(self._evictable.values())
+            with os.scandir(self._folder) as files:
+                entries = sorted((f.stat().st_atime, f.name, f.stat().st_size) for f in files)
+            latest = time.time() - spare if spare else math.inf
+            self._evictable = {name: size for read, name, size in entries if read < latest}
+            used = sum(size for *_, size in entries)
             cap = float(os.environ.get("NAPARI_FCDD_CACHE_GB", _DEFAULT_GIGABYTES)) * 1e9
             self._room = min(cap, (shutil.disk_usage(self._folder).free + used) / 2) - used
 
     def get(self, key: object, compute: Callable[[], Tensors]) -> Tensors:
         """The tensors stored under `repr(key)`, computing them if they are absent or damaged."""
         path = self._folder / hashlib.sha256(repr((_VERSION, key)).encode()).hexdigest()[:40]
-        self._evictable.pop(path, None)
+        self._evictable.pop(path.name, None)
         with suppress(OSError, safetensors.SafetensorError, KeyError):
             return _read(path)
         tensors = {name: tensor.cpu().contiguous() for name, tensor in compute().items()}
@@ -56,12 +64,22 @@ class Cache:
             self._write(path, tensors)
         return tensors
 
+    def record(self, key: object, kind: type[T], compute: Callable[[], T]) -> T:
+        """Cache a small record as JSON."""
+
+        def encode() -> Tensors:
+            text = bytearray(_adapter(kind).dump_json(compute()))
+            return {"json": torch.frombuffer(text, dtype=torch.uint8)}
+
+        stored = self.get((kind.__name__, key), encode)["json"]
+        return _adapter(kind).validate_json(stored.numpy().tobytes())
+
     def _write(self, path: Path, tensors: Tensors) -> None:
         size = sum(tensor.nbytes for tensor in tensors.values()) + 1024
         while self._room < size and self._evictable:
             oldest = next(iter(self._evictable))
             self._room += self._evictable.pop(oldest)
-            oldest.unlink(missing_ok=True)
+            (self._folder / oldest).unlink(missing_ok=True)
         if self._room >= size:
             with replacing(path, durable=False) as scratch:
                 safetensors.torch.save_file(tensors, scratch, {"crc": checksum(tensors)})

@@ -10,14 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from napari_fcdd.header import Calibration
+from napari_fcdd.header import Calibration, HeldOut
 from napari_fcdd.inspection.model import class_score
 from napari_fcdd.models.classifier import Classifier
 from napari_fcdd.models.device import as_batch, device, fast_precision, uses_bf16
 from napari_fcdd.progress import Listener, Progress, track
 from napari_fcdd.recipe import Recipe
 from napari_fcdd.training.cache import Tensors, checksum
-from napari_fcdd.training.survey import Item, Outcome, Survey
+from napari_fcdd.training.items import Item
+from napari_fcdd.training.survey import Outcome, Survey
 
 _VALIDATION_SHARE = 0.2
 _PATIENCE = 4
@@ -66,8 +67,13 @@ def fit_cnn(network: Classifier, survey: Survey, recipe: Recipe, listener: Liste
         scores = [class_score(row, network.good) for row in fitter.best.outputs.double().numpy()]
     some = checked[:: max(1, len(checked) // 24)]
     peaks = [float(np.max(network.read(item.prepare()).cells)) for item in some]  # type: ignore[arg-type]
+    held_out = {i.fingerprint: HeldOut(score=s) for i, s in zip(checked, scores, strict=False)}
     return Outcome(
-        _by_class(scores, checked, task), _by_class(peaks, some, task), embeddings, stopped
+        _by_class(scores, checked, task),
+        _by_class(peaks, some, task),
+        embeddings,
+        stopped,
+        held_out if task.held_out else {},
     )
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from sklearn.model_selection import StratifiedGroupKFold
 
-from napari_fcdd.data.dataset import DataLike, Sample, open_dataset
+from napari_fcdd.data.dataset import DataLike, open_dataset
 from napari_fcdd.data.files import PathLike
+from napari_fcdd.data.samples import Sample
 from napari_fcdd.errors import UsageError
 from napari_fcdd.evaluation.summary import Evaluation
 from napari_fcdd.inspection.testing import Tally
@@ -32,7 +33,7 @@ def cross_validate(
     `group` keeps a part's or lot's images in one fold: ``"folder"`` groups by the folder below the
     class, and any other text is a regular expression that finds the group in the image's name.
     """
-    dataset = open_dataset(data, masks=masks, targets=targets, good=good)
+    dataset = open_dataset(data, masks=masks, targets=targets, good=good).labelled()
     groups = [_group(sample, group) for sample in dataset.samples]
     labels = [sample.label for sample in dataset.samples]
     for label in dataset.counts:

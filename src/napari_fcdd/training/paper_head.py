@@ -29,8 +29,8 @@ def fit_paper_head(
             batches = torch.randperm(len(pieces)).tensor_split(count)
         batch = [pieces[index] for index in batches[step % count]]
         maps = _maps(head, batch)
-        defect = torch.stack([piece.defect + piece.hidden * (1 - piece.sound) for piece in batch])
-        sound = torch.stack([piece.sound for piece in batch])
+        defect = torch.stack([_defective(piece) for piece in batch])
+        sound = torch.stack([piece.labels.sound for piece in batch])
         loss = map_loss(maps, defect.to(maps.device), sound.to(maps.device)).mean()
         optimiser.zero_grad()
         loss.backward()
@@ -41,16 +41,23 @@ def fit_paper_head(
         _settle_batch_norm(head, [[pieces[index] for index in batch] for batch in batches[:8]])
         parts = track(range(0, len(pieces), _BATCH), "Choosing the threshold", listener)
         maps = torch.cat([_maps(head, pieces[start : start + _BATCH]).cpu() for start in parts])
+    maps *= torch.stack([piece.labels.judged for piece in pieces])
+    defective = torch.tensor([bool(_defective(piece).any()) for piece in pieces])
     good = torch.tensor([piece.good for piece in pieces])
     scores, peaks = (
         Calibration(
             good=tuple(values[good].tolist()),
-            defective=tuple(values[~good].tolist()),
+            defective=tuple(values[defective].tolist()),
             held_out=False,
         )
         for values in (maps.mean(dim=(1, 2)), maps.amax(dim=(1, 2)))
     )
     return scores, peaks
+
+
+def _defective(piece: Piece) -> Tensor:
+    labels = piece.labels
+    return labels.defect + piece.hidden * (labels.judged & ~labels.sound)
 
 
 def _maps(head: PaperHead, batch: list[Piece]) -> Tensor:

@@ -1,30 +1,29 @@
 """Training, from the data folder to a calibrated model."""
 
 import dataclasses
+import functools
 import time
 from typing import Any
 
 import numpy as np
 import torch
 
-from napari_fcdd.data.dataset import DataLike, Dataset, open_dataset
+from napari_fcdd.data.dataset import DataLike, open_dataset
 from napari_fcdd.data.files import PathLike
 from napari_fcdd.data.images import ImageLike
+from napari_fcdd.data.samples import Dataset
 from napari_fcdd.errors import UsageError
 from napari_fcdd.evaluation.thresholds import choose_threshold
-from napari_fcdd.header import Calibration, ClassifierLayout, FcddLayout, Header, Threshold
+from napari_fcdd.header import Calibration, ClassifierLayout, Header, Layout, Threshold
 from napari_fcdd.inspection.familiarity import learn_familiar
 from napari_fcdd.inspection.model import Model, ready
 from napari_fcdd.models import backbones
 from napari_fcdd.models.classifier import Classifier, plan_classifier
-from napari_fcdd.models.fcdd import Fcdd, plan_fcdd
-from napari_fcdd.models.heads import CellHead
+from napari_fcdd.models.network import Network
 from napari_fcdd.progress import Listener, Progress, silent
 from napari_fcdd.recipe import Recipe, make_recipe
-from napari_fcdd.training.cell_head import fit_cell_head
 from napari_fcdd.training.cnn import fit_cnn
-from napari_fcdd.training.paper_head import fit_paper_head
-from napari_fcdd.training.pieces import PieceMaker, in_bands
+from napari_fcdd.training.fcdd import Memory, fit_fcdd, update_fcdd
 from napari_fcdd.training.survey import Outcome, Survey, survey
 
 
@@ -35,6 +34,7 @@ def train(
     targets: PathLike | None = None,
     good: str | None = None,
     crop_image: ImageLike | None = None,
+    memory: Memory | None = None,
     progress: Listener = silent,
     **settings: Any,
 ) -> Model:
@@ -43,7 +43,7 @@ def train(
     Parameters
     ----------
     data
-        A folder with one folder per class, or a mapping from class names to folders.
+        A project, a folder with one folder per class, or a mapping from class names to folders.
     masks
         A folder of masks, each with its image's stem, with or without ``_mask``.
     targets
@@ -52,6 +52,8 @@ def train(
         The good class's name, where the folders' names do not tell.
     crop_image
         The image on which the setting ``crop`` is measured; else the first one.
+    memory
+        Shared among trainings, it lets an FCDD go on from the last one when labels were added.
     progress
         Called as the work goes on. It may raise to cancel.
     **settings
@@ -63,16 +65,18 @@ def train(
     if regression and not settings.get("model"):
         settings["model"] = "cnn"
     recipe = make_recipe(**settings)
+    if recipe.model != "fcdd":
+        dataset = dataset.labelled()
+        dataset = dataclasses.replace(
+            dataset, good=dataset.good if dataset.good in dataset.counts else None
+        )
     _check(dataset, recipe, regression)
-    assert recipe.backbone and recipe.rule
+    assert recipe.rule
 
     with torch.random.fork_rng(devices=[]):
-        progress(Progress("Loading the backbone"))
-        backbone = backbones.pretrained(recipe.backbone, recipe.weights, progress)
-        checked = survey(dataset, recipe, crop_image, progress)
-        torch.manual_seed(recipe.seed)
-        fit = _fit_fcdd if recipe.model == "fcdd" else _fit_cnn
-        layout, network, outcome = fit(backbone, checked, recipe, progress)
+        checked, layout, network, outcome = _fit(
+            dataset, recipe, crop_image, memory or Memory(), progress
+        )
 
     threshold = None
     if dataset.good:
@@ -91,6 +95,9 @@ def train(
         display_range=_display_range(outcome, threshold),
         familiar=familiar,
         fingerprints=tuple(item.fingerprint for item in checked.items),
+        held_out=outcome.held_out,
+        area=dataset.area,
+        pixel_size=dataset.pixel_size,
         training_seconds=time.perf_counter() - started,
         stopped=outcome.stopped,
         notes=tuple(checked.notes),
@@ -109,28 +116,35 @@ def _check(dataset: Dataset, recipe: Recipe, regression: bool) -> None:
     if regression:
         raise UsageError("--targets needs --model cnn.")
     dataset.require_good()
-    lone = len(dataset.counts) == 1 and recipe.preset != "paper"
+    lone = set(dataset.counts) <= {dataset.good, ""} and recipe.preset != "paper"
     if lone and recipe.rule not in ("balanced", "false-rejects"):
         raise UsageError(f"The rule '{recipe.rule}' needs defective images; use false-rejects.")
 
 
-def _fit_fcdd(
-    backbone: backbones.Backbone, checked: Survey, recipe: Recipe, listener: Listener
-) -> tuple[FcddLayout, Fcdd, Outcome]:
-    side = float(np.median([np.sqrt(np.prod(item.geometry.size)) for item in checked.items]))
-    layout = plan_fcdd(backbone, paper=recipe.preset == "paper", typical_side=side)
-    network = ready(Fcdd(layout, backbone))
-    maker = PieceMaker(network, checked, recipe.seed, listener)
-    pieces = maker.real()
-    head = network.head.requires_grad_()
-    if isinstance(head, CellHead):
-        pieces = [*in_bands(pieces), *maker.synthetic()]
-        scores = peaks = fit_cell_head(head, pieces, recipe, listener)
-    else:
-        if all(piece.good for piece in pieces):
-            pieces += [piece for piece in maker.synthetic() if piece.defect.any()]
-        scores, peaks = fit_paper_head(head, pieces, recipe, listener)
-    return layout, network, Outcome(scores, peaks, np.stack(maker.embeddings))
+def _fit(
+    dataset: Dataset,
+    recipe: Recipe,
+    crop_image: ImageLike | None,
+    memory: Memory,
+    listener: Listener,
+) -> tuple[Survey, Layout, Network, Outcome]:
+    @functools.cache
+    def backbone() -> backbones.Backbone:
+        assert recipe.backbone
+        listener(Progress("Loading the backbone"))
+        return backbones.pretrained(recipe.backbone, recipe.weights, listener)
+
+    if memory.last is None:
+        backbone()  # a failed download is reported before the images are read
+    checked = survey(dataset, recipe, crop_image, listener)
+    torch.manual_seed(recipe.seed)
+    if updated := update_fcdd(checked, recipe, memory, listener):
+        return checked, *updated
+    backbone()
+    torch.manual_seed(recipe.seed)
+    if recipe.model == "fcdd":
+        return checked, *fit_fcdd(backbone(), checked, recipe, memory, listener)
+    return checked, *_fit_cnn(backbone(), checked, recipe, listener)
 
 
 def _fit_cnn(

@@ -1,0 +1,1 @@
+"""The Review page: a project's queue, painting, retraining and the feature map."""

@@ -1,0 +1,98 @@
+"""Inspecting every plane of a stack or a time series."""
+
+from collections import Counter
+from functools import partial
+
+import numpy as np
+from magicgui import widgets
+from napari.layers import Vectors
+
+from napari_fcdd.data.result import Result, tally_text
+from napari_fcdd.errors import UsageError
+from napari_fcdd.gui import layers
+from napari_fcdd.gui.controls import Page, fill_table, later, table, text
+from napari_fcdd.gui.findings import MOST_OUTLINES
+from napari_fcdd.gui.source import Source
+
+
+class StackForm(widgets.Container):
+    def __init__(self, page: Page) -> None:
+        self._workspace = workspace = page.workspace
+        self.results: dict[Source, Result] = {}
+        self._outlines: Vectors | None = None
+        self.run = page.action("Inspect every plane", "Of the selected stack.", self._run)
+        self.summary, self.planes = text(), table()
+        self.planes.tooltip = "Click a row to go to the plane."
+        super().__init__(widgets=[self.run, self.summary, self.planes], labels=False)
+        self.margins = (0, 0, 0, 0)
+        self.planes.native.cellClicked.connect(self._go_to)
+        workspace.threshold_changed.connect(later(self, self._judge, 100))
+        workspace.model_changed.connect(self.clear)
+
+    def clear(self) -> None:
+        self.results, self._outlines, self.summary.value = {}, None, ""
+        self.planes.visible = False
+        self._workspace.overlays.clear(self)
+
+    def _run(self) -> None:
+        assert self._workspace.model
+        layer = self._workspace.overlays.selected_source().layer
+        if layer.ndim == 2:
+            raise UsageError(f"{layer.name} is one image; press Inspect image.")
+        self.clear()
+        self._inspect(Source.planes(layer, colour=self._workspace.model.header.in_colour), 0)
+
+    def _inspect(self, planes: list[Source], done: int) -> None:
+        """One job per plane, so that a long series is never in memory whole."""
+
+        def keep(source: Source, result: Result) -> None:
+            self.results[source] = result
+            if done + 1 < len(planes):
+                self._inspect(planes, done + 1)
+            else:
+                self._show()
+
+        self.summary.value = f"{done} of {len(planes)} planes inspected."
+        self._workspace.inspect(keep, source=planes[done])
+
+    def _show(self) -> None:
+        workspace, first = self._workspace, next(iter(self.results))
+        assert workspace.model
+        if workspace.model.header.has_map:
+            workspace.overlays.hide_maps()
+            heat = layers.stack_panel(self.results, workspace.model.header.display_range)
+            workspace.overlays.add(self, heat.layer, first, heat.zoom)
+            self._outlines = layers.outline_layer(first)
+            self._outlines.edge_width = max(first.shape) / 500
+            workspace.overlays.add(self, self._outlines, first)
+        self._judge()
+
+    def _judge(self) -> None:
+        if not self.results or self._workspace.runner.busy:
+            return
+        if (threshold := self._workspace.threshold) is not None:
+            self.results = {source: result.at(threshold) for source, result in self.results.items()}
+        results = self.results.items()
+        self.summary.value = tally_text(Counter(result.verdict for _, result in results))
+        rows = [
+            [
+                ", ".join(map(str, s.index)),
+                r.verdict,
+                f"{r.score:.4g}",
+                str(len(r.regions)),
+                r.reason,
+            ]
+            for s, r in results
+        ]
+        fill_table(self.planes, ["plane", "verdict", "score", "regions", "reason"], rows)
+        if self._outlines is not None:
+            outline = partial(layers.outlines, in_stack=True)
+            self._outlines.data = np.concatenate(
+                [outline(s, r.regions[:MOST_OUTLINES]) for s, r in results]
+            )
+
+    def _go_to(self, line: int) -> None:
+        source, dims = list(self.results)[line], self._workspace.viewer.dims
+        if self._workspace.overlays.has(source.layer):
+            place = source.layer.data_to_world((*source.index, 0, 0))[:-2]
+            dims.set_point(range(dims.ndim - source.layer.ndim, dims.ndim - 2), place)

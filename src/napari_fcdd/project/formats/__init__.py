@@ -1,0 +1,1 @@
+"""Other tools' label files. Each module has `read` and `write`."""

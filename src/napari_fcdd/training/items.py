@@ -1,0 +1,82 @@
+"""Images as training sees them. What was once measured of a file is not decoded again."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from napari_fcdd.data.files import digest
+from napari_fcdd.data.geometry import Geometry
+from napari_fcdd.data.images import read_image
+from napari_fcdd.data.preprocessing import Prepared, Preprocessing, value_range
+from napari_fcdd.data.samples import Sample
+from napari_fcdd.inspection.familiarity import Look, look_of
+from napari_fcdd.training.cache import Cache, checksum
+
+
+class Facts(NamedTuple):
+    fingerprint: str
+    shape: tuple[int, int]
+    pixel_size: tuple[float, float] | None
+    number_type: str
+    least: float
+    greatest: float
+
+
+class _Framing(NamedTuple):
+    crop: tuple[int, int, int, int]
+    size: tuple[int, int]
+    look: Look
+
+
+@dataclass(frozen=True)
+class Item:
+    """`key` identifies the network's input, which `prepare` gives."""
+
+    sample: Sample
+    good: bool
+    fingerprint: str
+    key: tuple[object, ...]
+    geometry: Geometry
+    look: Look
+    prepare: Callable[[], Prepared]
+
+
+class Examiner:
+    """Holds one image at a time."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._read = functools.lru_cache(maxsize=1)(read_image)
+        self._prepared: tuple[object, Prepared] | None = None
+
+    def facts(self, path: Path) -> Facts:
+        def measure() -> Facts:
+            image = self._read(path)
+            kind = image.pixels.dtype.name
+            return Facts(
+                image.fingerprint(), image.shape, image.pixel_size, kind, *value_range(image)
+            )
+
+        return self._cache.record(digest(path), Facts, measure)
+
+    def item(self, sample: Sample, good: bool, preprocessing: Preprocessing, facts: Facts) -> Item:
+        template, size = preprocessing.template, preprocessing.size
+        pattern = template and checksum({"template": torch.from_numpy(template.pixels)})
+        framing = (size, preprocessing.area) if size else None
+        key = facts.fingerprint, preprocessing.levels.get(facts.number_type), framing, pattern
+
+        def prepare() -> Prepared:
+            if self._prepared is None or self._prepared[0] != key:
+                self._prepared = key, preprocessing.prepare(self._read(sample.path))
+            return self._prepared[1]
+
+        def measure() -> _Framing:
+            return _Framing(prepare().geometry.crop, prepare().shape, look_of(prepare()))
+
+        crop, shape, look = self._cache.record(key, _Framing, measure)
+        geometry = Geometry(facts.shape, crop, shape)
+        return Item(sample, good, facts.fingerprint, key, geometry, look, prepare)

@@ -1,0 +1,152 @@
+"""The cells that the default head learns from, sampled from each piece and pooled by kind."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from napari_fcdd.models import tiling
+from napari_fcdd.models.heads import MEMBERS, CellHead, Features
+from napari_fcdd.training.pieces import Piece
+
+BLAMED = 8  # of an image with only a label, the hottest few suspects take the loss
+_SUSPECTS = 64
+_POOLED_CELLS = 60_000
+_SEARCHES_KEPT = 5
+_SLACK = 1  # cells by which a drawn mask may be off
+_RIM = 0.25  # the weight of the cells around a defect, against all of the image's others
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A pool of training rows: how many each step draws, and their weight in the loss."""
+
+    name: str
+    drawn: int
+    weight: float
+    defective: bool
+
+
+ORDINARY = Kind("ordinary", 256, 3, False)
+ALARM = Kind("false alarm", 384, 3, False)
+ACCEPTED = Kind("accepted", 64, 3, False)
+MARKED = Kind("marked", 192, 1, True)
+SYNTHETIC = Kind("synthetic", 192, 0.6, True)
+SUSPECT = Kind("suspect", 12, 1, True)
+
+
+@dataclass
+class _Sampled:
+    """Rows are (count, inputs), in half precision."""
+
+    piece: Piece
+    rows: dict[Kind, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
+    suspects: tuple[Tensor, Tensor] | None = None  # their heat, and their rows
+
+
+class Pools:
+    def __init__(self, head: CellHead, pieces: int) -> None:
+        self._head = head
+        self._quota = max(8, min(_POOLED_CELLS // pieces, 512))
+        self._sampled: dict[Hashable, _Sampled] = {}
+
+    def sample(self, piece: Piece, features: Features) -> None:
+        """Draw a piece's sound and defective cells, in place of any drawn from it before."""
+        rows = self._sampled[piece.key] = _Sampled(piece)
+        if (sound := _surely_sound(piece)).any():
+            cells = draw(sound * _sound_weights(piece), self._quota)
+            rows.rows[ORDINARY].append(self._rows(features, cells))
+        if piece.labels.defect.any():
+            cells = draw(_defect_weights(piece), min(128, 2 * self._quota))
+            rows.rows[SYNTHETIC if piece.synthetic else MARKED].append(self._rows(features, cells))
+
+    def search(self, piece: Piece, features: Features, heat: Tensor, *, suspects: bool) -> None:
+        """Add the sound cells that are hottest and, with `suspects`, the unknown ones."""
+        sampled, labels, heat = self._sampled[piece.key], piece.labels, heat.flatten()
+        sound = _surely_sound(piece)
+        for kind, allowed, count in (
+            (ALARM, sound, self._quota // 4),
+            (ACCEPTED, sound & labels.accepted.flatten(), 16),
+        ):
+            if allowed.any():
+                sampled.rows[kind].append(self._rows(features, _hottest(heat, allowed, count)))
+                del sampled.rows[kind][:-_SEARCHES_KEPT]
+        if suspects and piece.hidden and (unknown := labels.judged.flatten() & ~sound).any():
+            cells = _hottest(heat, unknown, _SUSPECTS)
+            sampled.suspects = heat[cells], self._rows(features, cells)
+
+    def stacked(self) -> dict[Kind, tuple[Tensor, Tensor]]:
+        """Each pool's (n, cells in a row, inputs), and which members may learn from each row."""
+        pools: dict[Kind, list[tuple[Tensor, int]]] = defaultdict(list)
+        suspects = defaultdict(list)
+        for sampled in self._sampled.values():
+            for kind, parts in sampled.rows.items():
+                pools[kind] += [(part[:, None], sampled.piece.fold) for part in parts]
+            if sampled.suspects:
+                suspects[sampled.piece.unit].append((*sampled.suspects, sampled.piece.fold))
+        size = max(2 * BLAMED, min(_SUSPECTS, _POOLED_CELLS // max(len(suspects), 1)))
+        pools[SUSPECT] = [_bag(found, size) for found in suspects.values()]
+        return {kind: _stacked(pool) for kind, pool in pools.items() if pool}
+
+    def _rows(self, features: Features, cells: Tensor) -> Tensor:
+        """The head's input for some of a piece's cells."""
+        width = features.detail.shape[3]
+        rows, columns = cells // width, cells % width
+        detail = self._head.detail_scale(features.detail[0].permute(1, 2, 0)[rows, columns])
+        context = tiling.sample(features.context[0], features.rows[rows], features.columns[columns])
+        return torch.cat([detail, context], dim=1).clamp_(-1e4, 1e4).half()
+
+
+def draw(weights: Tensor, count: int) -> Tensor:
+    return torch.multinomial(weights, count, replacement=True)
+
+
+def around(defect: Tensor, reach: int) -> Tensor:
+    if not defect.any():
+        return torch.zeros(defect.shape, dtype=torch.bool)
+    return functional.max_pool2d(defect[None], 2 * reach + 1, 1, reach)[0] > 0
+
+
+def _surely_sound(piece: Piece) -> Tensor:
+    """Drawn masks are loose, so the cells beside one are neither right nor wrong to respond."""
+    beside = around(piece.labels.defect, 0 if piece.synthetic else _SLACK)
+    return (piece.labels.sound & ~beside).flatten()
+
+
+def _hottest(heat: Tensor, allowed: Tensor, count: int) -> Tensor:
+    return heat.masked_fill(~allowed, -torch.inf).topk(min(count, int(allowed.sum()))).indices
+
+
+def _sound_weights(piece: Piece) -> Tensor:
+    """Favour the image's edge, which sees padding, and defects' rims, which sharpen the map."""
+    shape = piece.labels.sound.shape
+    weights = torch.full(shape, max(1.0, min(shape) / 16))
+    weights[1:-1, 1:-1] = 1
+    rim = around(piece.labels.defect, _SLACK + 2)
+    weights[rim] += _RIM * min(weights.numel() / max(int(rim.sum()), 1), 200)
+    return weights.flatten()
+
+
+def _defect_weights(piece: Piece) -> Tensor:
+    """Favour well-covered cells. Synthetic specks must not be outnumbered by the stains."""
+    defect = piece.labels.defect
+    weights = (defect / defect.max()).square()
+    if piece.synthetic:
+        weights /= functional.avg_pool2d(functional.pad(defect, [3] * 4)[None], 7, 1)[0] + 1e-4
+    return weights.flatten()
+
+
+def _bag(found: list[tuple[Tensor, Tensor, int]], size: int) -> tuple[Tensor, int]:
+    """An image's hottest cells over all of its pieces, as one row."""
+    heats, rows, folds = zip(*found, strict=True)
+    order = torch.cat(heats).argsort(descending=True)
+    return torch.cat(rows)[order[torch.arange(size) % len(order)]][None], folds[0]
+
+
+def _stacked(pool: list[tuple[Tensor, int]]) -> tuple[Tensor, Tensor]:
+    rows = torch.cat([part for part, _ in pool])
+    sizes, folds = torch.tensor([(len(part), fold) for part, fold in pool]).T
+    return rows, (folds.repeat_interleave(sizes)[:, None] != torch.arange(MEMBERS)).to(rows.device)
