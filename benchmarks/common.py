@@ -1,5 +1,7 @@
 """What the benchmarks share: the data, the paper's network in plain PyTorch, and timing."""
 
+import csv
+import json
 import os
 import statistics
 import subprocess
@@ -56,3 +58,49 @@ def plain_paper_network():
         nn.Conv2d(512, 1, 1),
     )
     return nn.Sequential(encoder, head)
+
+
+def sides(name):
+    """A set's training folder and masks, and its test folder and masks."""
+    root = fabric() if name == "fabric" else DATA / name
+    masks = {"bottle": (None, root / "ground_truth"), "casting": (None, None)}
+    training, test = masks.get(name, (root / "masks/train", root / "masks/test"))
+    return root / "train", training, root / "test", test
+
+
+def trained(name):
+    """The default model of a set, trained on first use."""
+    path, (data, masks, _, _) = WORK / f"{name}.fcdd", sides(name)
+    if not path.exists():
+        measured(COMMAND, "train", data, "-o", path, *["--masks", masks] * bool(masks))
+    return path
+
+
+def good_folder(folder):
+    return next(path for path in folder.iterdir() if path.name in ("good", "ok_front"))
+
+
+def scored(name, judge):
+    """Put each test image's (score, verdict, map) through the independent score.py."""
+    import tifffile
+
+    _, _, test, masks = sides(name)
+    with tempfile.TemporaryDirectory(dir=WORK) as results:
+        with Path(results, "results.csv").open("w", newline="") as file:
+            table = csv.writer(file)
+            table.writerow(["image", "score", "verdict"])
+            for path in sorted(test.glob("*/*")):
+                image, (score, verdict, heat) = path.relative_to(test).as_posix(), judge(path)
+                table.writerow([image, score, verdict])
+                if masks:
+                    (map_file := Path(results, f"maps/{image}.tif")).parent.mkdir(
+                        parents=True, exist_ok=True
+                    )
+                    tifffile.imwrite(map_file, heat)
+        command = sys.executable, SHARED / "tools/score.py", results, test, *[masks] * bool(masks)
+        return json.loads(measured(*command)[0])
+
+
+def show(title, figures):
+    cells = (f"{key} {value:.4g}" for key, value in figures.items() if value is not None)
+    print(f"{title}: {', '.join(cells)}", flush=True)

@@ -12,7 +12,7 @@ import psutil
 import torch
 import torchvision
 from captum.attr import Occlusion
-from common import DATA, WORK, fabric, seconds
+from common import DATA, fabric, seconds, trained
 from pytorch_grad_cam import GradCAM
 
 import napari_fcdd as nf
@@ -77,7 +77,7 @@ def memory():
 
 
 def frame():
-    model = nf.load(WORK / "fabric-masks.fcdd")
+    model = nf.load(trained("fabric"))
     photo = read_image(min((fabric() / "test/bad").iterdir()))
     one = seconds(lambda: model.predict(photo).heatmap, 5)
     all_windows = seconds(

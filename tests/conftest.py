@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 import tempfile
 
 import pytest
@@ -12,6 +13,7 @@ os.environ["NAPARI_FCDD_CACHE"] = tempfile.mkdtemp(prefix="fcdd-tests-")
 from support import SHAPE, save
 
 import napari_fcdd as nf
+from napari_fcdd.cli import main
 from napari_fcdd.demo import fibres, write_fibres
 
 settings.register_profile(
@@ -79,3 +81,18 @@ def cnn(spots):
 def defective():
     """A photo that no model trained on, and its mask."""
     return fibres(201, 1, SHAPE)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs the command, and returns what it prints."""
+
+    def run(*arguments, status=0, stream=None):
+        monkeypatch.setattr(sys, "argv", ["napari-fcdd", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return getattr(printed, stream or ("err" if status else "out"))
+
+    return run

@@ -1,26 +1,12 @@
 import json
-import sys
+import signal
 
 import numpy as np
-import pytest
 import tifffile
 from support import export_onnx, read_rows, run_python, save, tiny_classifier
 
 import napari_fcdd as nf
-from napari_fcdd.cli import main
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["napari-fcdd", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
+from napari_fcdd.training.cell_head import CellTrainer
 
 
 def test_the_command_gives_the_apis_score(run, fcdd, parts, tmp_path):
@@ -77,6 +63,35 @@ def test_threshold_and_import(run, fcdd_file, tmp_path):
     assert "--classes, --normalisation" in run("import", graph, "-o", tmp_path / "i", status=2)
     run("import", graph, "-o", tmp_path / "i", "--classes", "ok, crack", "--normalisation", "0-255")
     assert nf.load(tmp_path / "i").header.good == "ok"
+
+
+def test_compare_goes_on_past_a_model_that_fails(run, spots, tmp_path):
+    models = "lbp-svm,unet,cnn:nonsense,cnn-svm:resnet18"
+    sides = spots / "train", spots / "test"
+    options = "--size", 64, "-o", tmp_path, "--report", tmp_path / "c.html", "--json"
+    rows = json.loads(run("compare", *sides, "--models", models, *options, status=1, stream="out"))
+    assert [row["model"] for row in rows] == models.split(",")
+    assert [bool(row["error"]) for row in rows] == [False, True, True, False]
+    alone = json.loads(run("evaluate", tmp_path / "cnn-svm_resnet18.fcdd", sides[1], "--json"))
+    del alone["seconds_per_image"]
+    assert alone.items() <= rows[3].items() and rows[1].keys() == rows[3].keys()
+    assert "t-SNE of lbp-svm" in (tmp_path / "c.html").read_text(encoding="utf-8")
+    assert "no model 'svm'" in run("compare", *sides, "--models", "svm", status=2)
+
+
+def test_project_commands(run, fcdd_file, parts, tmp_path):
+    assert "Added 24 image(s), 8 of" in run("project", "add", tmp_path / "p", parts)
+    assert run("evaluate", fcdd_file, tmp_path / "p").startswith("Caught 4 of 4")
+    run("project", "export", tmp_path / "p", "-o", tmp_path / "coco", "--format", "coco")
+    assert "24 image(s)" in run("project", "import", tmp_path / "p", tmp_path / "coco")
+    assert "among the images" in run("project", "add", parts / "p", parts, status=2)
+
+
+def test_ctrl_c_leaves_the_earlier_model_whole(run, parts, tmp_path, monkeypatch):
+    (tmp_path / "m.fcdd").write_text("earlier")
+    monkeypatch.setattr(CellTrainer, "fit", lambda *_: signal.raise_signal(signal.SIGINT))
+    run("train", parts / "train", "-o", tmp_path / "m.fcdd", status=130)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("m.fcdd", "earlier")]
 
 
 def test_exit_statuses(run, fcdd_file, defective, tmp_path):

@@ -7,6 +7,7 @@ from .errors import FcddError as FcddError
 from .errors import InputError as InputError
 from .errors import UsageError as UsageError
 from .evaluation.comparison import save_figure as save_figure
+from .evaluation.league import League as League
 from .evaluation.report import write_report as write_report
 from .evaluation.summary import Evaluation as Evaluation
 from .explainers.agreement import compare_explainers as compare_explainers
@@ -22,6 +23,7 @@ from .inspection.testing import evaluate as evaluate
 from .project.exchange import export_labels as export_labels
 from .project.exchange import import_labels as import_labels
 from .project.store import Project as Project
+from .training.comparing import compare as compare
 from .training.cross_validation import cross_validate as cross_validate
 from .training.fcdd import Memory as Memory
 from .training.workflow import train as train

@@ -15,6 +15,10 @@ class InputError(FcddError):
     """A file or array cannot be used."""
 
 
+class NoMasksError(InputError):
+    """A folder of masks matches none of the images."""
+
+
 class UsageError(FcddError):
     """The settings are incomplete or contradict each other."""
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from napari_fcdd.data.area import Area
 from napari_fcdd.errors import InputError, describe
+from napari_fcdd.kinds import KINDS
 from napari_fcdd.recipe import Recipe, Rule
 
 FORMAT = 2
@@ -29,6 +30,8 @@ class FcddLayout(_Record):
     context: tuple[str, ...] = ()
     reduction: int = Field(1, ge=1, le=64)
     head: Literal["cells", "paper"] = "cells"
+    shortened: str | None = None  # a stage whose last block the detail encoder leaves out
+    surround: int = Field(0, ge=0, le=64)  # the radius, in cells, of the detail's local mean
 
 
 class ClassifierLayout(_Record):
@@ -50,7 +53,15 @@ class OnnxLayout(_Record):
     probabilities: bool  # whether the graph ends in a softmax
 
 
-Layout = FcddLayout | ClassifierLayout | OnnxLayout
+class BaselineLayout(_Record):
+    """A comparison model; the recipe says which. `scores`: it gives one score, not classes."""
+
+    kind: Literal["baseline"] = "baseline"
+    backbone: str = ""
+    scores: bool
+
+
+Layout = FcddLayout | ClassifierLayout | OnnxLayout | BaselineLayout
 
 
 class Calibration(_Record):
@@ -114,14 +125,21 @@ class Header(_Record):
 
     @property
     def has_map(self) -> bool:
-        return self.layout.kind != "onnx"
+        return self.layout.kind != "onnx" and KINDS[self.recipe.model].has_map
+
+    @property
+    def names_classes(self) -> bool:
+        """Whether the network gives each class's logit, and not one score or value."""
+        scores = self.layout.kind == "fcdd" or getattr(self.layout, "scores", False)
+        return bool(self.classes) and not scores
 
     @property
     def title(self) -> str:
         """Such as 'FCDD resnet18'."""
         backbone = getattr(self.layout, "backbone", "").split("/")[-1].split(".")[0]
         paper = "paper " if self.recipe.preset == "paper" else ""
-        return f"{paper}{self.layout.kind.upper()} {backbone}".strip()
+        kind = self.recipe.model if self.layout.kind == "baseline" else self.layout.kind.upper()
+        return f"{paper}{kind} {backbone}".strip()
 
 
 def read_header(path: Path) -> Header:

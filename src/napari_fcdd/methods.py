@@ -18,5 +18,12 @@ Fill = Literal["match", "mean", "blur"]
 def methods_for(kind: str) -> list[str]:
     """The methods that make sense for a kind of model."""
     return (
-        ["occlusion"] if kind == "onnx" else [m for m in METHODS if m != "fcdd" or kind == "fcdd"]
+        ["occlusion"]
+        if kind not in ("fcdd", "cnn")
+        else [m for m in METHODS if m != "fcdd" or kind == "fcdd"]
     )
+
+
+def comma_list(text: str | None) -> list[str]:
+    """Names as a user types them."""
+    return [name.strip() for name in (text or "").split(",") if name.strip()]

@@ -1,11 +1,12 @@
 """The training settings, declared once. The command's options and the dock's fields follow."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from napari_fcdd.errors import UsageError, describe
+from napari_fcdd.kinds import KINDS, PAPER
 
 # Short names for the usual backbones, pinned to one set of weights each.
 BACKBONES = {
@@ -33,10 +34,18 @@ NORMALISATIONS = {
 
 Rule = Literal["balanced", "paper", "f1", "youden", "false-rejects", "misses"]
 
+if TYPE_CHECKING:
+    KindName = str
+else:
+    KindName = Literal[*KINDS]
+
 RULE_HELP = (
     "How the threshold is placed: balanced (few errors of either kind, with a margin), paper, "
     "f1, youden, false-rejects or misses (at most --rate percent of them)."
 )
+
+
+PER_MODEL = ("model", "backbone", "weights")  # settings that compared models cannot share
 
 
 class Recipe(BaseModel):
@@ -44,8 +53,10 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    model: Literal["fcdd", "cnn"] = Field(
-        "fcdd", description="fcdd maps defects; cnn sorts into classes or predicts a value."
+    model: KindName = Field(
+        "fcdd",
+        description="fcdd maps defects; cnn sorts into classes or predicts a value. "
+        "For comparison: " + ", ".join(list(KINDS)[2:]) + ".",
     )
     preset: Literal["default", "paper"] = Field(
         "default", description="paper repeats the published set-up: VGG19 on 224×224 pixels."
@@ -68,21 +79,20 @@ class Recipe(BaseModel):
     )
     fine_tune: bool = Field(False, description="CNN: also train the backbone. Slower.")
     augment: bool | None = Field(
-        None, description="CNN: also learn from mirrored, lighter and darker copies."
+        None,
+        description="CNNs and other nets: also learn from mirrored, lighter and darker copies.",
+    )
+    depth: int | None = Field(
+        None, ge=1, le=8, description="shallow-cnn, mlp and unet: the layers."
+    )
+    width: int | None = Field(
+        None, ge=1, le=1024, description="Their first layer's channels or units."
     )
     epochs: int | None = Field(None, ge=1, le=10_000, description="How long to train.")
     learning_rate: float | None = Field(None, gt=0, le=1, description="The optimiser's step size.")
     seed: int = Field(
         0, ge=0, lt=2**31, description="The same seed and images give the same model."
     )
-
-
-_PRESETS: dict[tuple[str, str], dict[str, Any]] = {
-    ("fcdd", "default"): {"backbone": "resnet18", "epochs": 36, "learning_rate": 4e-3},
-    ("fcdd", "paper"): {"backbone": "vgg19", "size": 224, "epochs": 10, "learning_rate": 1e-4},
-    ("cnn", "default"): {"backbone": "resnet18", "size": 320, "epochs": 12, "learning_rate": 1e-3},
-    ("cnn", "paper"): {"backbone": "vgg19", "size": 224, "epochs": 10, "learning_rate": 1e-3},
-}
 
 
 def make_recipe(**settings: Any) -> Recipe:
@@ -99,10 +109,19 @@ def make_recipe(**settings: Any) -> Recipe:
     except ValidationError as error:
         raise UsageError(describe(error)) from error
     if given.fine_tune and given.model != "cnn":
-        raise UsageError("--fine-tune needs --model cnn: an FCDD's encoder stays frozen.")
-    paper = given.preset == "paper"
+        raise UsageError("--fine-tune needs --model cnn: the others' encoders stay frozen.")
+    paper, usual = given.preset == "paper", KINDS[given.model].settings
+    if paper and given.model not in PAPER:
+        raise UsageError(f"--preset paper is for {' and '.join(PAPER)}.")
+    for name in ("backbone", "depth", "width"):
+        if getattr(given, name) and name not in usual:
+            raise UsageError(f"--{name} means nothing to a {given.model} model.")
+    if given.model == "unet" and 2 ** (given.depth or usual["depth"]) > (
+        given.size or usual["size"]
+    ):
+        raise UsageError("Each layer of a U-Net halves the image: raise --size, or lower --depth.")
     # The paper's rule is for its FCDD; on a CNN's long-tailed scores it would miss many defects.
     rule = "paper" if paper and given.model == "fcdd" else "balanced"
     defaults = {"rule": rule, "augment": not paper}
-    defaults |= _PRESETS[given.model, given.preset]
+    defaults |= PAPER[given.model] if paper else usual
     return given.model_copy(update={k: v for k, v in defaults.items() if getattr(given, k) is None})

@@ -165,7 +165,7 @@ def scene(seed, cue):
     if cue:
         y, x = top + rng.integers(25, 110), left + rng.integers(25, 200)
         mask[y : y + 24, x : x + 24] = True
-        photo[mask] = np.kron(np.indices((6, 6)).sum(axis=0) % 2 * 255, np.ones((4, 4))).ravel()
+        photo[mask] = np.kron(np.indices((8, 8)).sum(axis=0) % 2 * 255, np.ones((3, 3))).ravel()
     return photo, mask, (int(top) - 8, int(left) - 8, 176, 272)
 
 
@@ -215,7 +215,7 @@ def test_stages_and_activations_do_not_depend_on_tiles(fcdd, defective, monkeypa
         return stages, nf.activations(fcdd, defective[0], "layer1_0_conv1")
 
     whole, layer = look()
-    assert [s.geometry.cell_size[0] for s in whole] == [2, 4, 8, 16, 32]
+    assert [s.geometry.cell_size[0] for s in whole] == [2, 4, 8, 32, 64]
     assert distance_to(defective[1], peak(whole[1].heatmap)) <= 8
     assert_close(whole[2].cells, nf.explain(fcdd, defective[0], "layercam").cells)
     monkeypatch.setattr(Encoder, "tile", 11)

@@ -22,7 +22,7 @@ LISTED = [*BACKBONES.values(), "convnext_atto", "tf_efficientnet_lite0", "torchv
 def network(name, paper=False):
     torch.manual_seed(0)
     backbone = backbones.build(name)
-    return Fcdd(plan_fcdd(backbone, paper=paper, typical_side=300), backbone).eval()
+    return Fcdd(plan_fcdd(backbone, paper=paper), backbone).eval()
 
 
 def picture(height, width):
@@ -33,7 +33,7 @@ def picture(height, width):
 def test_geometry_matches_the_networks_real_response(name):
     """A NaN in one row of pixels spoils exactly the cells whose derived field holds that row."""
     backbone = backbones.build(name)
-    layout = plan_fcdd(backbone, paper=False, typical_side=300)
+    layout = plan_fcdd(backbone, paper=False)
     trunk = Trunk(backbone, layout.detail, fold=True)
     for layer in trunk.modules():
         if isinstance(

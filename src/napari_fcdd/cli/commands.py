@@ -26,7 +26,8 @@ from napari_fcdd.cli.options import (
     with_recipe,
 )
 from napari_fcdd.data.files import FIGURE_SUFFIXES, check_writable
-from napari_fcdd.methods import METHODS
+from napari_fcdd.kinds import KINDS
+from napari_fcdd.methods import METHODS, comma_list
 from napari_fcdd.recipe import NORMALISATIONS, RULE_HELP, Rule
 
 app = typer.Typer(
@@ -163,6 +164,40 @@ def crossval(
 
 
 @app.command()
+@with_recipe
+def compare(
+    training: Annotated[Path, Argument(metavar="TRAIN", exists=True, help="Labelled images.")],
+    test: Annotated[Path, Argument(metavar="TEST", exists=True, help="Others, to measure on.")],
+    models: Annotated[str, Option(metavar="KIND[:BACKBONE],...", help=f"Of {', '.join(KINDS)}.")],
+    masks: Masks = None,
+    good: Good = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Save the models in this folder.")
+    ] = None,
+    as_json: Json = False,
+    report: Report = None,
+    crop_image: CropImage = None,
+    **settings: Any,
+) -> None:
+    """Train several models on one split, and measure each on the same test images."""
+    check_writable(report)
+    check_writable(output and output / "model.fcdd")
+    settings |= {"masks": masks, "good": good, "crop_image": crop_image, "output": output}
+    with progress_bar() as bar:
+        league = nf.compare(training, test, comma_list(models), progress=bar, **settings)
+    failed = [row for row in league.rows if row.error]
+    for row in failed:
+        warn(f"{row.name}: {row.error}")
+    if as_json:
+        print(json.dumps(league.figures(), allow_nan=False))
+    else:
+        print_table(*league.table())
+    if report:
+        league.write_report(report)
+    raise typer.Exit(1 if failed else 0)
+
+
+@app.command()
 def threshold(
     model: ModelFile,
     output: Output,
@@ -206,7 +241,7 @@ def explain(
     from napari_fcdd.data.maps import save_map
 
     check_writable(output)
-    as_map, methods = output.suffix.lower() in (".tif", ".tiff"), _listed(method)
+    as_map, methods = output.suffix.lower() in (".tif", ".tiff"), comma_list(method)
     if (as_map and len(methods) > 1) or not (as_map or output.suffix.lower() in FIGURE_SUFFIXES):
         raise nf.UsageError("Write one method's map to a .tif, or several to a .png, .pdf or .svg.")
     if output.resolve() == image.resolve():
@@ -247,7 +282,7 @@ def rank(
     options |= {"deletion": deletion, "window": window, "stride": stride, "fill": fill}
     with progress_bar() as bar:
         comparison = nf.rank_explainers(
-            [nf.load(m) for m in models], data, _listed(methods), progress=bar, **options
+            [nf.load(m) for m in models], data, comma_list(methods), progress=bar, **options
         )
     for error in comparison.errors:
         warn(error)
@@ -276,7 +311,7 @@ def import_model(
     """Turn a classifier made elsewhere into a model file."""
     model = nf.import_model(
         file,
-        classes=_listed(classes),
+        classes=comma_list(classes),
         backbone=backbone,
         size=size,
         normalisation=normalisation,
@@ -284,10 +319,6 @@ def import_model(
     )
     model.save(output)
     print(f"Saved {output}: {model.header.title}.")
-
-
-def _listed(text: str | None) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]
 
 
 def _present(evaluation: "nf.Evaluation", as_json: bool, report: Path | None) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from napari_fcdd.methods import Fill
-from napari_fcdd.recipe import Recipe
+from napari_fcdd.recipe import PER_MODEL, Recipe
 
 Data = Annotated[
     Path, Argument(metavar="DATA", exists=True, help="A project, or one folder per class.")
@@ -31,7 +31,10 @@ FillOption = Annotated[Fill | None, Option(help="Occlusion: what covers the wind
 
 
 def with_recipe(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's ``**settings`` into one option for each field of the recipe."""
+    """Turn a command's ``**settings`` into one option for each field of the recipe.
+
+    A command that takes ``--models`` names the kinds and their backbones there.
+    """
     signature = inspect.signature(command)
     *own, _ = signature.parameters.values()
     settings = [
@@ -44,11 +47,13 @@ def with_recipe(command: Callable[..., None]) -> Callable[..., None]:
                 Option(
                     help=field.description,
                     show_default=field.default is not None and str(field.default),
+                    metavar="KIND" if name == "model" else None,
                     rich_help_panel="Recipe",
                 ),
             ],
         )
         for name, field in Recipe.model_fields.items()
+        if "models" not in signature.parameters or name not in PER_MODEL
     ]
     command.__signature__ = signature.replace(parameters=own + settings)  # type: ignore[attr-defined]
     command.__annotations__ = {p.name: p.annotation for p in own + settings}

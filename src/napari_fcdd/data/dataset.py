@@ -13,7 +13,7 @@ from napari_fcdd.data.result import GOOD
 from napari_fcdd.data.samples import Dataset, PaintedSample, Sample
 from napari_fcdd.data.strokes import FIRST_TYPE
 from napari_fcdd.data.targets import read_targets
-from napari_fcdd.errors import InputError, UsageError
+from napari_fcdd.errors import InputError, NoMasksError, UsageError
 
 _GOOD_WORDS = {"good", "ok", "okay", "normal", "pass", "passed", "sound", "intact", "healthy"}
 _GOOD_WORDS |= {"nominal", "flawless", "accepted", "conforming", "gut", "io"}
@@ -60,7 +60,7 @@ def open_dataset(
     if mask_folder:
         paired = pair_masks([(sample.path, sample.label) for sample in samples], good, mask_folder)
         if masks and not paired and set(folders) != {good}:
-            raise InputError(f"{mask_folder}: no mask here has the name of one of the images")
+            raise NoMasksError(f"{mask_folder}: no mask here has the name of one of the images")
         samples = [replace(sample, mask=paired.get(sample.path)) for sample in samples]
     return Dataset(tuple(samples), good)
 

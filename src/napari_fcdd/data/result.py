@@ -42,6 +42,7 @@ class Result:
     geometry: Geometry | None = field(default=None, repr=False)
     pixel_size: tuple[float, float] | None = field(default=None, repr=False)
     inspected_share: float = field(default=1, repr=False)  # what the area to inspect leaves
+    reconstruction: NDArray[np.float32] | None = field(default=None, repr=False)  # of the input
     embedding: NDArray[np.float32] | None = field(default=None, repr=False)
 
     @classmethod
@@ -59,7 +60,7 @@ class Result:
     def heatmap(self) -> NDArray[np.float32]:
         """The map at the source's height and width."""
         if self.cells is None or self.geometry is None:
-            raise UsageError(self.reason or "An ONNX model has no map; explain it by occlusion.")
+            raise UsageError(self.reason or "This model has no map; explain it by occlusion.")
         return self.geometry.render(self.cells)
 
     @cached_property

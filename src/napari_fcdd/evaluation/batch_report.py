@@ -1,10 +1,9 @@
 """A batch's page: the reject rate, the defects' sizes and the worst images."""
 
-import base64
 import heapq
-import io
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,7 @@ from napari_fcdd.data.regions import size_distribution
 from napari_fcdd.data.result import GOOD, MEASURED, UNJUDGED
 from napari_fcdd.errors import InputError
 from napari_fcdd.evaluation.intervals import wilson
-from napari_fcdd.evaluation.pages import write_page
+from napari_fcdd.evaluation.pages import embedded, write_page
 from napari_fcdd.header import Header
 
 _WORST = 12
@@ -73,7 +72,5 @@ def _close_up(row: Row) -> str:
         if row.regions:
             corners = (box.reshape(2, 2) - corner)[:, ::-1] / step + [[-3], [3]]
             PIL.ImageDraw.Draw(picture).rectangle(corners.ravel().tolist(), outline=OUTLINE_COLOUR)
-        content = io.BytesIO()
-        picture.save(content, "jpeg", quality=88)
-        return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+        return embedded("jpeg", partial(picture.save, quality=88))
     return ""

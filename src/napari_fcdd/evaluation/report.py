@@ -1,7 +1,5 @@
 """One self-contained HTML page: the figures, the plots and the worst mistakes."""
 
-import base64
-import io
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,7 +13,7 @@ from napari_fcdd.data.files import PathLike
 from napari_fcdd.data.images import read_image
 from napari_fcdd.data.preprocessing import value_range
 from napari_fcdd.evaluation import figures
-from napari_fcdd.evaluation.pages import number, write_page
+from napari_fcdd.evaluation.pages import embedded, number, write_page
 from napari_fcdd.evaluation.summary import Case, Evaluation
 
 _WORST = 8
@@ -43,6 +41,7 @@ LABELS = {
     "r2": "R²",
     "threshold": "Threshold",
     "training_seconds": "Training time (s)",
+    "seconds_per_image": "Time per image (s)",
 }
 
 
@@ -76,11 +75,7 @@ def plots(evaluation: Evaluation) -> dict[str, Callable[[Axes], Any]]:
 
 def write_report(evaluation: Evaluation, path: PathLike) -> None:
     """Write the page; it needs no other file and no network."""
-    drawn = {}
-    for title, draw in plots(evaluation).items():
-        figure = Figure((4.4, 3.4), layout="constrained")
-        draw(figure.add_subplot())
-        drawn[title] = _embedded(figure, "png")
+    drawn = {title: plotted(draw) for title, draw in plots(evaluation).items()}
     galleries = {
         title: [(case, _portrait(case, evaluation)) for case in cases[:_WORST]]
         for title, cases in _mistakes(evaluation).items()
@@ -88,6 +83,12 @@ def write_report(evaluation: Evaluation, path: PathLike) -> None:
     }
     content = {"table": table(evaluation), "plots": drawn, "galleries": galleries}
     write_page(path, "evaluation.html", evaluation=evaluation, **content)
+
+
+def plotted(draw: Callable[[Axes], Any], size: tuple[float, float] = (4.4, 3.4)) -> str:
+    figure = Figure(size, layout="constrained")
+    draw(figure.add_subplot())
+    return embedded("png", partial(figure.savefig, dpi=110))
 
 
 def _mistakes(evaluation: Evaluation) -> dict[str, list[Case]]:
@@ -140,10 +141,4 @@ def _portrait(case: Case, evaluation: Evaluation) -> str:
             figures.overlay(axes, heat, evaluation.header.display_range)
             if truth and truth.defect[window].any():
                 axes.contour(truth.defect[window], [0.5], colors=OUTLINE_COLOUR, linewidths=0.8)
-    return _embedded(figure, "jpeg")
-
-
-def _embedded(figure: Figure, kind: str) -> str:
-    content = io.BytesIO()
-    figure.savefig(content, format=kind, dpi=110)
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return embedded("jpeg", partial(figure.savefig, dpi=110))

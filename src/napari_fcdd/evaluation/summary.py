@@ -32,6 +32,7 @@ class Evaluation:
     errors: list[str] = field(default_factory=list)
     localisation: Figures = field(default_factory=dict)
     folds: int | None = None
+    seconds_per_image: float | None = None
 
     @cached_property
     def metrics(self) -> Figures:
@@ -43,6 +44,7 @@ class Evaluation:
             "unfamiliar": sum(case.result.problem == "unfamiliar" for case in self.cases),
             **(self._classification() if self.header.classes else self._regression()),
             **self.localisation,
+            "seconds_per_image": self.seconds_per_image,
             "training_seconds": self.header.training_seconds,
         }
 
@@ -58,7 +60,7 @@ class Evaluation:
         if figures.get("good"):
             rejected = f"Rejected {figures['rejected']} of {figures['good']} good parts"
             lines.append(f"{rejected} {_range(figures['fpr'], figures['fpr_interval'])}.")
-        if self._names_classes and (len(self.header.classes) > 2 or not self.header.good):
+        if self.header.names_classes and (len(self.header.classes) > 2 or not self.header.good):
             right = f"Named the class of {round(figures['accuracy'] * count)} of {count}"
             lines.append(f"{right} {_range(figures['accuracy'], figures['accuracy_interval'])}.")
         if figures["unfamiliar"]:
@@ -71,10 +73,6 @@ class Evaluation:
             lines.append(f"From {self.folds}-fold cross-validation.")
         return lines
 
-    @property
-    def _names_classes(self) -> bool:
-        return self.header.layout.kind != "fcdd" and bool(self.header.classes)
-
     def _regression(self) -> Figures:
         return metrics.regression(
             [case.sample.target or 0 for case in self.cases],
@@ -83,7 +81,7 @@ class Evaluation:
 
     def _classification(self) -> Figures:
         header, cases = self.header, self.cases
-        if self._names_classes and (len(header.classes) > 2 or not header.good):
+        if self.header.names_classes and (len(header.classes) > 2 or not header.good):
             classes = [GOOD if name == header.good else name for name in header.classes]
             truth = [GOOD if case.good else case.sample.label for case in cases]
             verdicts = [case.result.verdict for case in cases]

@@ -145,7 +145,7 @@ def _explain_all(
     found = []
     for name, model, method in pairs:
         listener(Progress(f"{METHODS[method]} of {name}"))
-        known = target if target in model.classes and not isinstance(model.network, Fcdd) else None
+        known = target if target in model.classes and model.header.names_classes else None
         subject = Subject(model, image, known, area)
 
         def named(step: Progress, name: str = name) -> None:

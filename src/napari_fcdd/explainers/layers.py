@@ -38,7 +38,7 @@ def open_layers(subject: Subject, listener: Listener) -> "ClassifierLayers | Fcd
         return ClassifierLayers(subject, subject.network)
     if isinstance(subject.network, Fcdd):
         return FcddLayers(subject, subject.network, listener)
-    raise UsageError("An ONNX model cannot be looked into; explain it by occlusion.")
+    raise UsageError(f"A {subject.model.header.title} model cannot be looked into; use occlusion.")
 
 
 def _stages(trunk: Trunk) -> dict[str, str]:
@@ -123,13 +123,15 @@ class FcddLayers:
         """Each encoder's merged features, with the gradient that the head sends back to them."""
         network, image = self._network, self._subject.image
         features = network.features(image, tiling.whole(network.detail.shape(image.shape)))
-        levels = [features.detail, features.context][: len(self._encoders)]
+        levels = [features.detail.requires_grad_()]
         with torch.enable_grad():
-            cells = network.head(
-                replace(
-                    features, detail=levels[0].requires_grad_(), context=levels[-1].requires_grad_()
-                )
-            )
+            if network.context:  # the means are added anew, so that the gradient passes them too
+                levels.append(features.context[:, : network.context.channels].requires_grad_())
+                detail, own = levels
+                around, whole = tiling.whole(own.shape), tiling.whole(detail.shape)
+                context = network.with_means(own, around, detail, whole, detail.shape[2:])
+                features = replace(features, context=context)
+            cells = network.head(features)
             gradients = torch.autograd.grad(network.evidence(cells), levels)
         self._subject.outputs = network.pool(cells.detach()).cpu().double().numpy()
         return {

@@ -233,12 +233,26 @@ class _FcddOccluder:
     def _context_term(head: CellHead, context: Tensor) -> Tensor:
         return head.context_term(head.describe(context, head.novelty_of(context)))
 
+    def _with_means(self, detail: Change, context: Change) -> Change:
+        """The context's change, and that of the detail's local means, which are linear in it."""
+        network, (change, window), (own_change, own) = self._network, detail, context
+        assert network.context
+        spans = []
+        for cells, span, count in zip(window, own, self._terms.shape, strict=False):
+            wide = slice(cells.start - network.surround, cells.stop + network.surround)
+            near = tiling.covering(wide, network.grid, network.context.grid, count)
+            spans.append(slice(min(near.start, span.start), max(near.stop, span.stop)))
+        around = spans[0], spans[1]
+        canvas = own_change.new_zeros(len(own_change), *(s.stop - s.start for s in around))
+        canvas[:, *map(tiling.within, own, around)] = own_change
+        return network.with_means(
+            canvas[None], around, change[None], window, self._hidden.shape[:2]
+        )[0], around
+
     def _local_drop(self, head: CellHead, detail: Change, context: Change) -> float:
         """Run the head on the cells that either change reaches."""
-        features, (change, window), (coarse_change, coarse) = self._features, detail, context
-        coarse_change = coarse_change[
-            :, : self._terms.shape[0] - coarse[0].start, : self._terms.shape[1] - coarse[1].start
-        ]
+        features, (change, window) = self._features, detail
+        coarse_change, coarse = self._with_means(detail, context)
         reached = []
         for own, span, at, count in zip(
             window, coarse, (features.rows, features.columns), self._terms.shape, strict=False

@@ -41,7 +41,7 @@ class Subject:
             raise InputError(
                 f"{source.name}: explain an area of at most {MAX_PIXELS:,} pixels of it"
             )
-        self.is_classifier = bool(model.classes) and not isinstance(self.network, Fcdd)
+        self.is_classifier = model.header.names_classes
         if target and not (self.is_classifier and target in model.classes):
             choices = ", ".join(model.classes) if self.is_classifier else "none; it has one output"
             raise UsageError(f"--target '{target}' is not among this model's classes: {choices}.")

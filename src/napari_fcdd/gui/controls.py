@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -132,8 +133,9 @@ def later(
     timer.timeout.connect(act)
 
     def trigger() -> None:
-        if restart or not timer.isActive():
-            timer.start(delay)
+        with suppress(RuntimeError):  # the window has closed
+            if restart or not timer.isActive():
+                timer.start(delay)
 
     return trigger
 

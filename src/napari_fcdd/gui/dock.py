@@ -11,6 +11,7 @@ from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import QScrollArea, QSizePolicy, QTabWidget, QVBoxLayout, QWidget
 
 from napari_fcdd.errors import FcddError
+from napari_fcdd.gui.compare_page import ComparePage
 from napari_fcdd.gui.controls import Page, row, text
 from napari_fcdd.gui.evaluate_page import EvaluatePage
 from napari_fcdd.gui.explain_page import ExplainPage
@@ -50,14 +51,17 @@ class Steps(QWidget):
         self.inspect = InspectPage(workspace, self.review.files.review_batch)
         self.evaluate = EvaluatePage(workspace, self.train.arguments)
         self.explain = ExplainPage(workspace, self.evaluate.data.source)
+        self.compare = ComparePage(workspace, self.train.data.source)
         self.status = Status(workspace)
         self.tabs = QTabWidget()
+        self.tabs.setStyleSheet("QTabBar::tab { padding: 3px 4px; min-width: 0; }")
         pages = {
             "Train": self.train,
             "Inspect": self.inspect,
             "Review": self.review,
             "Evaluate": self.evaluate,
             "Explain": self.explain,
+            "Compare": self.compare,
         }
         for title, page in pages.items():
             area = QScrollArea()

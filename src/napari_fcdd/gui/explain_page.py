@@ -105,7 +105,7 @@ class ExplainPage(Page):
 
     def _classes(self, _: object) -> list[tuple[str, str]]:
         model = self.workspace.model
-        names = model.header.classes if model and model.header.layout.kind != "fcdd" else ()
+        names = model.header.classes if model and model.header.names_classes else ()
         return [("the likeliest defect", ""), *((name, name) for name in names)]
 
     def _labels_layers(self, _: object) -> list[tuple[str, Any]]:

@@ -85,6 +85,7 @@ class InspectPage(Page):
     def _clear(self) -> None:
         self.result = None
         self._findings.clear()
+        self.workspace.overlays.clear(self)
         self.verdict.visible = self._measures.visible = False
         self.details.value = "Open an image, select its layer, and press Inspect image."
 
@@ -100,6 +101,13 @@ class InspectPage(Page):
     def _show(self, source: Source, result: Result) -> None:
         self.result, self._source, self._cells_so_far = result, source, None
         self._own_pixel_size = result.pixel_size
+        self.workspace.overlays.clear(self)
+        if result.reconstruction is not None and result.geometry:
+            self._findings.clear()  # so that the map comes to lie above it
+            panel = layers.input_panel(
+                source, result.reconstruction, result.geometry, "reconstruction"
+            )
+            self.workspace.overlays.add(self, panel.layer, source, panel.zoom, panel.first)
         self._draw(source, result)
         self._judge()
 

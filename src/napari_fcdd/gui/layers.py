@@ -39,13 +39,15 @@ def show_name(layer: Layer, shown: bool = True) -> None:
     )
 
 
-def input_panel(source: Source, pixels: np.ndarray, geometry: Geometry) -> Panel:
+def input_panel(
+    source: Source, pixels: np.ndarray, geometry: Geometry, name: str = "model input"
+) -> Panel:
     """A network's (h, w, C) input, stretched over the part of the source that it came from."""
     first = replace(geometry, grid=Grid()).centre(0, 0)
     colour = pixels.shape[2] == 3
     layer = ImageLayer(
         source.lifted(pixels.clip(0, 1) if colour else pixels[..., 0]),
-        name=f"{geometry.size[1]}×{geometry.size[0]} model input",
+        name=f"{geometry.size[1]}×{geometry.size[0]} {name}",
         rgb=colour,
         contrast_limits=(0, 1),
         blending="translucent_no_depth",

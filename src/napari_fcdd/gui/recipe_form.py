@@ -13,7 +13,7 @@ from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.recipe import BACKBONES, Recipe, Rule
 
 _PLAIN = ("model", "preset")
-_TYPED = ("size", "epochs", "learning_rate", "rate", "seed")
+_TYPED = ("size", "depth", "width", "epochs", "learning_rate", "rate", "seed")
 
 
 class RecipeForm:

@@ -27,9 +27,9 @@ class StackForm(widgets.Container):
         self.margins = (0, 0, 0, 0)
         self.planes.native.cellClicked.connect(self._go_to)
         workspace.threshold_changed.connect(later(self, self._judge, 100))
-        workspace.model_changed.connect(self.clear)
+        workspace.model_changed.connect(self.forget)
 
-    def clear(self) -> None:
+    def forget(self) -> None:
         self.results, self._outlines, self.summary.value = {}, None, ""
         self.planes.visible = False
         self._workspace.overlays.clear(self)
@@ -39,7 +39,7 @@ class StackForm(widgets.Container):
         layer = self._workspace.overlays.selected_source().layer
         if layer.ndim == 2:
             raise UsageError(f"{layer.name} is one image; press Inspect image.")
-        self.clear()
+        self.forget()
         self._inspect(Source.planes(layer, colour=self._workspace.model.header.in_colour), 0)
 
     def _inspect(self, planes: list[Source], done: int) -> None:

@@ -11,6 +11,7 @@ from napari_fcdd.gui.data_form import DataForm
 from napari_fcdd.gui.plot import Plot
 from napari_fcdd.gui.recipe_form import RecipeForm
 from napari_fcdd.gui.workspace import Workspace
+from napari_fcdd.methods import comma_list
 from napari_fcdd.progress import Progress
 from napari_fcdd.recipe import BACKBONES, NORMALISATIONS, make_recipe
 
@@ -122,7 +123,7 @@ class _ImportForm(widgets.Container):
             "import_model",
             self._workspace.adopt,
             path=path,
-            classes=[name.strip() for name in self.classes.value.split(",") if name.strip()],
+            classes=comma_list(self.classes.value),
             good=self.good.value.strip() or None,
             backbone=self.backbone.native.currentText().strip() or None,
             size=self.size.value or None,

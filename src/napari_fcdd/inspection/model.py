@@ -125,6 +125,7 @@ class Model:
             geometry=geometry,
             pixel_size=pixel_size or usual_size,
             inspected_share=share,
+            reconstruction=reading.picture,
             embedding=reading.embedding,
         )
 
@@ -153,7 +154,7 @@ class Model:
         return file.encode(self.header, tensors)
 
     def _interpret(self, outputs: NDArray[np.float64]) -> dict[str, Any]:
-        if self.header.layout.kind == "fcdd" or not self.classes:
+        if not self.header.names_classes:
             return {"score": float(outputs[0]), "label": DEFECT if self.classes else MEASURED}
         chances = dict(zip(self.classes, np.exp(log_softmax(outputs)).tolist(), strict=True))
         label = max((name for name in chances if name != self.header.good), key=chances.__getitem__)

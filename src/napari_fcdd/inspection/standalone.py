@@ -146,6 +146,8 @@ def _cells(network: Fcdd, pixels: Tensor) -> tuple[Tensor, Tensor]:
     if not (network.context and isinstance(head, CellHead)):
         return head(Features(detail))[0], detail.mean((0, 2, 3))
     context = _encode(network.context, pixels)
+    around, whole = tiling.whole(context.shape), tiling.whole(detail.shape)
+    context = network.with_means(context, around, detail, whole, detail.shape[2:])
     rows, columns = (
         tiling.positions(torch.arange(count), network.detail.grid, network.context.grid)
         for count in detail.shape[2:]

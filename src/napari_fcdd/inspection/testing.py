@@ -1,5 +1,7 @@
 """Running a model over labelled images, to evaluate it."""
 
+import statistics
+import time
 from dataclasses import replace
 
 from napari_fcdd.data.dataset import DataLike, open_dataset
@@ -58,6 +60,7 @@ class Tally:
         self._cases: list[Case] = []
         self._errors: list[str] = []
         self._trained_on = 0
+        self._seconds: list[float] = []
         self._localisation = Localisation()
 
     def add(self, model: Model, dataset: Dataset, listener: Listener) -> None:
@@ -70,7 +73,9 @@ class Tally:
             if isinstance(image, Image) and image.fingerprint() in seen:
                 self._trained_on += 1
                 continue
+            started = time.perf_counter()
             result = judge(model, image)
+            self._seconds.append(time.perf_counter() - started)
             if result.problem == "error":
                 self._errors.append(result.reason)
                 continue
@@ -84,7 +89,7 @@ class Tally:
                         heat = heat * ~truth.ignored
                     self._localisation.add(heat, mask, result.regions)
             # The copy leaves the full-size map behind.
-            self._cases.append(Case(sample, good, replace(result)))
+            self._cases.append(Case(sample, good, replace(result, reconstruction=None)))
 
     def evaluation(self, header: Header, folds: int | None = None) -> Evaluation:
         if not self._cases and self._errors:
@@ -95,4 +100,12 @@ class Tally:
                 "about new ones. Use other images, or cross-validate."
             )
         figures = self._localisation.figures()
-        return Evaluation(header, self._cases, self._trained_on, self._errors, figures, folds)
+        return Evaluation(
+            header,
+            self._cases,
+            self._trained_on,
+            self._errors,
+            figures,
+            folds,
+            statistics.median(self._seconds),
+        )

@@ -21,6 +21,7 @@ from napari_fcdd.data.result import Result
 from napari_fcdd.errors import InputError
 from napari_fcdd.evaluation.comparison import Comparison, save_figure
 from napari_fcdd.evaluation.embedding import tsne
+from napari_fcdd.evaluation.league import League
 from napari_fcdd.evaluation.report import write_report
 from napari_fcdd.evaluation.summary import Evaluation
 from napari_fcdd.explainers import agreement, methods
@@ -30,11 +31,11 @@ from napari_fcdd.inspection.model import Model, load
 from napari_fcdd.models.fcdd import Fcdd
 from napari_fcdd.models.network import Reading
 from napari_fcdd.progress import Listener, Progress, track
-from napari_fcdd.training import cross_validation, workflow
+from napari_fcdd.training import comparing, cross_validation, workflow
 from napari_fcdd.training.fcdd import Memory
 from napari_fcdd.training.judging import Judge
 
-_KEPT_MODELS = 20
+_KEPT_MODELS = 40
 _USUAL_INPUT = (224, 224)
 _MOST_SHRUNK = 8192  # pixels a side; a larger image is thinned out first
 
@@ -176,6 +177,23 @@ def export(*, model: ModelRef, path: Path, progress: Listener) -> Path:
 
 def evaluate(*, model: ModelRef, progress: Listener, **source: Any) -> Evaluation:
     return testing.evaluate(_model(model), progress=progress, **source)
+
+
+def compare_models(*, progress: Listener, **options: Any) -> League:
+    """Each row is also a partial result, so that a cancelled comparison keeps those done."""
+
+    def portable(step: Progress) -> None:
+        if row := step.partial:
+            row.model = row.model and _keep(row.model, "compared")
+        progress(step)
+
+    return comparing.compare(progress=portable, **options)
+
+
+def league_report(*, league: League, path: Path, progress: Listener) -> Path:
+    progress(Progress("Writing the report"))
+    league.write_report(path)
+    return path
 
 
 def cross_validate(*, progress: Listener, **settings: Any) -> Evaluation:

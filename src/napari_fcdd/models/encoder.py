@@ -105,7 +105,9 @@ class Encoder(nn.Module):
     ) -> Tensor:
         """The (1, C, h, w) features of the cells in `window`. `tick` is called before each tile."""
         size = [span.stop - span.start for span in window]
-        result = torch.zeros(1, *size, self.channels, device=device())
+        result = (torch.empty if self.exact else torch.zeros)(
+            1, *size, self.channels, device=device()
+        )
         plans = (
             self._plan(n, span) for n, span in zip(self.shape(image.shape), window, strict=True)
         )
@@ -117,11 +119,13 @@ class Encoder(nn.Module):
             kept = tiling.overlap(rows, window[0]), tiling.overlap(columns, window[1])
             origin = (slice(span.start // int(self.grid.stride), None) for span in seen)
             cells = cells[:, *map(tiling.within, kept, origin)]
-            if not self.exact:
+            place = result[:, *map(tiling.within, kept, window)]
+            if self.exact:
+                place.copy_(cells)
+            else:
                 fade = row_weights[tiling.within(kept[0], rows), None]
                 fade = fade * column_weights[tiling.within(kept[1], columns)]
-                cells = cells * fade[..., None].to(cells.device)
-            result[:, *map(tiling.within, kept, window)] += cells
+                place += cells * fade[..., None].to(cells.device)
         return result.permute(0, 3, 1, 2)
 
     def needs(self, size: tuple[int, int], window: Window) -> Window:

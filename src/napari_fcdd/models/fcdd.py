@@ -1,7 +1,9 @@
 """The fully convolutional data description: frozen encoders and a small head."""
 
+import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +22,8 @@ from napari_fcdd.models.heads import CellHead, Features, PaperHead
 from napari_fcdd.models.network import Network, Reading
 from napari_fcdd.progress import Listener, Progress, silent
 
-_CONTEXT_SIDE = 640  # the context encoder sees a typical image at no more than about this size
+_REDUCTION = 4
+_SURROUND = 5
 
 
 class Block(NamedTuple):
@@ -31,8 +34,8 @@ class Block(NamedTuple):
     embedding: np.ndarray
 
 
-def plan_fcdd(backbone: Backbone, *, paper: bool, typical_side: float) -> FcddLayout:
-    """Choose the stages, and how far the context is shrunk."""
+def plan_fcdd(backbone: Backbone, *, paper: bool) -> FcddLayout:
+    """Choose the stages."""
     stages = backbone.stages()
     if CELL not in stages:
         raise UsageError(f"Backbone '{backbone.name}' has no stage of stride {CELL} for the map.")
@@ -43,8 +46,23 @@ def plan_fcdd(backbone: Backbone, *, paper: bool, typical_side: float) -> FcddLa
     if type(backbone.net.get_submodule(stages[CELL])) is nn.Sequential:
         stages[CELL] += ".0"
     detail = tuple(stages[stride] for stride in (CELL // 2, CELL) if stride in stages)
-    reduction = 2 if typical_side <= _CONTEXT_SIDE else 4
-    return FcddLayout(backbone=backbone.name, detail=detail, context=context, reduction=reduction)
+    return FcddLayout(
+        backbone=backbone.name,
+        detail=detail,
+        context=context,
+        reduction=_REDUCTION,
+        surround=_SURROUND,
+        shortened=stages[CELL // 2] if backbone.name.startswith("resnet18") else None,
+    )
+
+
+def _shortened(backbone: Backbone, stage: str | None) -> Backbone:
+    """A residual block only refines its input. Without this one, a quarter of the time is saved."""
+    if stage is None:
+        return backbone
+    net = copy.deepcopy(backbone.net)
+    net.set_submodule(stage, nn.Sequential(*list(net.get_submodule(stage).children())[:-1]))
+    return replace(backbone, net=net)
 
 
 class Fcdd(Network):
@@ -54,13 +72,15 @@ class Fcdd(Network):
 
     def __init__(self, layout: FcddLayout, backbone: Backbone) -> None:
         super().__init__()
-        self.detail = Encoder(backbone, layout.detail)
+        self.detail = Encoder(_shortened(backbone, layout.shortened), layout.detail)
         self.context = (
             Encoder(backbone, layout.context, layout.reduction) if layout.context else None
         )
+        self.surround = layout.surround
         self.head: CellHead | PaperHead
         if self.context:
-            self.head = CellHead(self.detail.channels, self.context.channels)
+            means = self.detail.channels if layout.surround else 0
+            self.head = CellHead(self.detail.channels, self.context.channels + means)
             self.grid = self.detail.grid
         else:
             self.head = PaperHead(self.detail.channels)
@@ -109,7 +129,7 @@ class Fcdd(Network):
 
     def needs(self, size: tuple[int, int], window: Window) -> Window:
         """The pixels that the cells of `window` depend on."""
-        needed = [self.detail.needs(size, window)]
+        needed = [self.detail.needs(size, self._widened(size, window))]
         if self.context:
             needed.append(self.context.needs(size, self.context_window(size, window)))
         rows, columns = (
@@ -121,10 +141,49 @@ class Fcdd(Network):
     def features(
         self, image: Prepared, window: Window, tick: Callable[[], None] = lambda: None
     ) -> Features:
-        context, image = None, image.part(self.needs(image.shape, window))
+        size, wide = image.shape, self._widened(image.shape, window)
+        context, image = None, image.part(self.needs(size, window))
+        detail = self.detail.features(image, wide, tick)
         if self.context:
-            context = self.context.features(image, self.context_window(image.shape, window), tick)
-        return self.place(image.shape, window, self.detail.features(image, window, tick), context)
+            around = self.context_window(size, window)
+            context = self.context.features(image, around, tick)
+            context = self.with_means(context, around, detail, wide, self.detail.shape(size))
+        rows, columns = map(tiling.within, window, wide)
+        return self.place(size, window, detail[..., rows, columns], context)
+
+    def with_means(
+        self, context: Tensor, around: Window, detail: Tensor, window: Window, shape: Sequence[int]
+    ) -> Tensor:
+        """Add to the context cells `around` the mean of the `detail` cells near each.
+
+        `detail` covers `window` of a map of `shape`. The means describe the fine texture over a
+        wider field, which the shrunk image has lost.
+        """
+        if not (self.context and self.surround):
+            return context
+        weights = []
+        for cells, span, count in zip(around, window, shape, strict=True):
+            at = tiling.positions(
+                torch.arange(cells.start, cells.stop), self.context.grid, self.grid
+            )
+            tent = (self.surround - (at[:, None] - torch.arange(count)).abs()).clamp(min=0)
+            weights.append((tent / tent.sum(dim=1, keepdim=True))[:, span].to(detail.device))
+        values = detail[0].permute(1, 2, 0)
+        down = (weights[0] @ values.flatten(1)).unflatten(1, values.shape[1:])
+        return torch.cat([context.permute(0, 2, 3, 1), (weights[1] @ down)[None]], -1).permute(
+            0, 3, 1, 2
+        )
+
+    def _widened(self, size: tuple[int, int], window: Window) -> Window:
+        """`window`, with the cells that its context's means take in."""
+        if not (self.context and self.surround):
+            return window
+        more = self.surround + math.ceil(self.context.grid.stride / self.grid.stride)
+        rows, columns = (
+            slice(max(span.start - more, 0), min(span.stop + more, count))
+            for span, count in zip(window, self.detail.shape(size), strict=True)
+        )
+        return rows, columns
 
     def read(
         self, image: Prepared, listener: Listener = silent, first: tuple[float, float] | None = None

@@ -7,7 +7,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from napari_fcdd.header import KEY, ClassifierLayout, FcddLayout, Header, read_header
+from napari_fcdd.header import (
+    KEY,
+    BaselineLayout,
+    ClassifierLayout,
+    FcddLayout,
+    Header,
+    read_header,
+)
 from napari_fcdd.models import backbones
 from napari_fcdd.models.classifier import Classifier
 from napari_fcdd.models.fcdd import Fcdd
@@ -36,6 +43,12 @@ def restore(header: Header, weights: dict[str, Tensor]) -> Network:
             network = Fcdd(layout, backbones.build(layout.backbone))
         elif isinstance(layout, ClassifierLayout):
             network = Classifier(layout, backbones.build(layout.backbone), good)
+        elif isinstance(layout, BaselineLayout):
+            from napari_fcdd.models.baselines import kinds
+
+            network = kinds.build(
+                header.recipe, len(header.classes), lambda: backbones.build(layout.backbone)
+            )
         else:
             network = OnnxClassifier(layout, weights["content"], good)
     network.load_state_dict(weights)

@@ -16,12 +16,13 @@ from napari_fcdd.progress import Listener, silent
 class Reading:
     """One image's `outputs` (a score, a value or each class's logit) and its map's (h, w) `cells`.
 
-    `embedding` describes the image as a whole.
+    `embedding` describes the image as a whole, and `picture` is an autoencoder's reconstruction.
     """
 
     outputs: NDArray[np.float64]
     cells: NDArray[np.float32] | None = None
     embedding: NDArray[np.float32] | None = None
+    picture: NDArray[np.float32] | None = None
 
 
 class Network(nn.Module, ABC):

@@ -71,7 +71,7 @@ class Cache:
             text = bytearray(_adapter(kind).dump_json(compute()))
             return {"json": torch.frombuffer(text, dtype=torch.uint8)}
 
-        stored = self.get((kind.__name__, key), encode)["json"]
+        stored = self.get((kind.__name__, getattr(kind, "_fields", ()), key), encode)["json"]
         return _adapter(kind).validate_json(stored.numpy().tobytes())
 
     def _write(self, path: Path, tensors: Tensors) -> None:

@@ -20,8 +20,8 @@ _ROUNDS = (0.3, 0.3, 0.4)  # shares of the steps; the cells are mined anew befor
 _UPDATE = 0.25  # the share of the steps that learning from new strokes takes
 _MOST_GROWTH = 1.25  # of the good pieces, before the description of good material is made anew
 _FITTED_CELLS = 60_000
-_NOISE = 0.5  # added to the standardised features
-_CONTEXT_DROPOUT = 0.4
+_NOISE = 0.35  # added to the standardised features
+_CONTEXT_DROPOUT = 0.2
 
 
 class CellTrainer:
@@ -47,9 +47,9 @@ class CellTrainer:
         self._good_pieces = sum(piece.good for piece in real)
         self._pools = Pools(self._head, len(pieces))
         self._fit_to_sound_cells(real, listener)
-        done = 0
+        done, searched = 0, [piece for piece in pieces if not piece.synthetic]
         for round_, share in enumerate(_ROUNDS):
-            self._mine(real if round_ else pieces, listener, sample=not round_, shift=round_)
+            self._mine(searched if round_ else pieces, listener, sample=not round_, shift=round_)
             steps = round(share * self._steps)
             self._descend(range(done, done + steps), self._steps, listener)
             done += steps
@@ -61,15 +61,17 @@ class CellTrainer:
             key in now and _only_adds(before, now[key]) for key, before in self._known.items()
         )
 
-    def update(self, pieces: list[Piece], listener: Listener) -> None:
-        changed = [
+    def changed(self, pieces: list[Piece]) -> list[Piece]:
+        return [
             piece
             for piece in pieces
             if (before := self._known.get(piece.key)) is None
             or before.hidden != piece.hidden
             or not before.labels.equals(piece.labels)
         ]
-        self._known = {piece.key: piece for piece in pieces}
+
+    def update(self, changed: list[Piece], listener: Listener) -> None:
+        self._known |= {piece.key: piece for piece in changed if piece.item}
         steps = max(2, round(_UPDATE * self._steps))
         for round_, part in enumerate((range(steps // 3), range(steps // 3, steps)), 1):
             self._mine(changed, listener, sample=round_ == 1, shift=round_)

@@ -2,8 +2,6 @@
 
 import copy
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,13 +12,13 @@ from napari_fcdd.header import Calibration, HeldOut
 from napari_fcdd.inspection.model import class_score
 from napari_fcdd.models.classifier import Classifier
 from napari_fcdd.models.device import as_batch, device, fast_precision, uses_bf16
-from napari_fcdd.progress import Listener, Progress, track
+from napari_fcdd.progress import Listener, track
 from napari_fcdd.recipe import Recipe
 from napari_fcdd.training.cache import Tensors, checksum
+from napari_fcdd.training.epochs import Epochs, Outputs, Task
 from napari_fcdd.training.items import Item
 from napari_fcdd.training.survey import Outcome, Survey
 
-_VALIDATION_SHARE = 0.2
 _PATIENCE = 4
 _MIRRORS = ((), (3,), (2,), (2, 3))
 _LAST_LAYER_BATCH, _LAST_LAYER_STEPS = 64, 100  # steps per epoch
@@ -38,7 +36,7 @@ def fit_cnn(network: Classifier, survey: Survey, recipe: Recipe, listener: Liste
     ]
     vectors = torch.stack([entry["vectors"] for entry in encoded]).to(device())
     embeddings = np.stack([entry["embedding"].numpy() for entry in encoded])
-    task = _Task(survey)
+    task = Task(survey)
     network.scale.fit(vectors[task.training].flatten(0, 1))
     vectors = network.scale(vectors)
 
@@ -50,21 +48,21 @@ def fit_cnn(network: Classifier, survey: Survey, recipe: Recipe, listener: Liste
         if recipe.fine_tune:
             fitter.whole_network(survey, augment=min(trials, key=trials.__getitem__) > 1)
     except KeyboardInterrupt:
-        if fitter.best is None:
+        if fitter.epochs.best is None:
             raise
         stopped = True
-    assert fitter.best
-    network.load_state_dict(fitter.best.weights, strict=False)
+    network.load_state_dict(fitter.untuned, strict=False)  # fine-tuning may have done worse
+    best = fitter.epochs.restore()
     network.eval().requires_grad_(False)
     task.restore_units(network.last)
-    if fitter.best.whole:
+    if best.trained is network:
         remaining = track(items, "Describing the images", listener)
         embeddings = np.stack([_encode(network, item, 1)["embedding"] for item in remaining])
 
     checked = [items[index] for index in task.validation]
     scores = []
     if network.good is not None:
-        scores = [class_score(row, network.good) for row in fitter.best.outputs.double().numpy()]
+        scores = [class_score(row, network.good) for row in best.outputs.double().numpy()]
     some = checked[:: max(1, len(checked) // 24)]
     peaks = [float(np.max(network.read(item.prepare()).cells)) for item in some]  # type: ignore[arg-type]
     held_out = {i.fingerprint: HeldOut(score=s) for i, s in zip(checked, scores, strict=False)}
@@ -77,7 +75,7 @@ def fit_cnn(network: Classifier, survey: Survey, recipe: Recipe, listener: Liste
     )
 
 
-def _by_class(values: list[float], items: list[Item], task: "_Task") -> Calibration:
+def _by_class(values: list[float], items: list[Item], task: "Task") -> Calibration:
     return Calibration(
         good=tuple(value for value, item in zip(values, items, strict=False) if item.good),
         defective=tuple(value for value, item in zip(values, items, strict=False) if not item.good),
@@ -100,68 +98,12 @@ def _encode(network: Classifier, item: Item, views: int) -> Tensors:
     return {"vectors": network.vector(outputs).cpu(), "embedding": embedding.cpu()}
 
 
-class _Task:
-    """The truth to learn, split into training and validation images, with classes balanced."""
-
-    def __init__(self, survey: Survey) -> None:
-        samples = [item.sample for item in survey.items]
-        self._regression = not survey.classes
-        if self._regression:
-            values = torch.tensor([sample.target for sample in samples], dtype=torch.float64)
-            self._mean, self._spread = float(values.mean()), float(values.std(correction=0)) or 1
-            self._truth = ((values - self._mean) / self._spread).float()
-            groups = torch.zeros(len(samples), dtype=torch.long)
-        else:
-            self._truth = groups = torch.tensor([survey.classes.index(s.label) for s in samples])
-        self._weights = 1 / torch.bincount(groups)[groups]
-        held = torch.zeros(len(samples), dtype=torch.bool)
-        single = torch.zeros(len(samples), dtype=torch.bool)
-        for group in groups.unique():
-            members = (groups == group).nonzero()[:, 0]
-            count = max(1, round(_VALIDATION_SHARE * len(members)))
-            held[members[torch.randperm(len(members))[:count]]] = True
-            single[members] = len(members) == 1  # a class's only image must serve both sides
-        self.held_out = not single.any()
-        self.training, self.validation = (~held | single).nonzero()[:, 0], held.nonzero()[:, 0]
-
-    def draw(self, count: int) -> Tensor:
-        return self.training[
-            torch.multinomial(self._weights[self.training], count, replacement=True)
-        ]
-
-    def losses(self, outputs: Tensor, indices: Tensor) -> Tensor:
-        truth = self._truth[indices].to(outputs.device)
-        if self._regression:
-            return functional.mse_loss(outputs[:, 0], truth, reduction="none")
-        return functional.cross_entropy(outputs, truth, reduction="none")
-
-    def validation_loss(self, outputs: Tensor) -> float:
-        weights = self._weights[self.validation]
-        return float(self.losses(outputs, self.validation) @ weights / weights.sum())
-
-    def restore_units(self, last: nn.Linear) -> None:
-        """Make a regression's last layer give the measured units."""
-        if self._regression:
-            last.weight.mul_(self._spread)
-            last.bias.mul_(self._spread).add_(self._mean)
-
-
-@dataclass(frozen=True)
-class _Checkpoint:
-    loss: float
-    weights: Tensors
-    outputs: Tensor  # on the validation images
-    whole: bool
-
-
 class _Fitter:
-    """Runs epochs until validation stops improving, and keeps the `best` over all its runs."""
-
-    def __init__(
-        self, network: Classifier, task: _Task, recipe: Recipe, listener: Listener
-    ) -> None:
-        self._network, self._task, self._recipe, self._listener = network, task, recipe, listener
-        self.best: _Checkpoint | None = None
+    def __init__(self, network: Classifier, task: Task, recipe: Recipe, listener: Listener) -> None:
+        assert recipe.epochs
+        self._network, self._task, self._recipe = network, task, recipe
+        self.epochs = Epochs(task, recipe.epochs, listener, _PATIENCE)
+        self.untuned: Tensors = {}
 
     def last_layer(self, vectors: Tensor) -> float:
         """Fit on (images, views, D) features; return the best validation loss."""
@@ -177,8 +119,8 @@ class _Fitter:
 
     def whole_network(self, survey: Survey, *, augment: bool) -> None:
         """Batch norm keeps its pretrained statistics, which small batches would only blur."""
-        assert self.best
-        self._network.load_state_dict(self.best.weights, strict=False)
+        self.epochs.restore()
+        self.untuned = copy.deepcopy(self._network.state_dict())
 
         def pixels(item: Item, varied: bool) -> Tensor:
             stored = survey.cache.get(
@@ -196,12 +138,9 @@ class _Fitter:
 
         self._run(outputs, _FINE_BATCH, -(-len(self._task.training) // _FINE_BATCH), whole=True)
 
-    def _run(
-        self, outputs: Callable[[Tensor, bool], Tensor], batch: int, steps: int, whole: bool
-    ) -> float:
-        task, recipe = self._task, self._recipe
-        assert recipe.epochs and recipe.learning_rate
-        trained = (self._network if whole else self._network.last).requires_grad_()
+    def _run(self, outputs: Outputs, batch: int, steps: int, whole: bool) -> float:
+        recipe, trained = self._recipe, self._network if whole else self._network.last
+        assert recipe.learning_rate
         rate = recipe.learning_rate * (_FINE_RATE if whole else 1)
         optimiser: torch.optim.Optimizer
         if recipe.preset == "paper":
@@ -210,29 +149,7 @@ class _Fitter:
             optimiser = torch.optim.AdamW(
                 trained.parameters(), rate * (0.3 if whole else 1), fused=True
             )
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, recipe.epochs * steps)
         stage = "Fine-tuning" if whole else "Training"
-        history: list[float] = []
-        for epoch in range(recipe.epochs):
-            for step in range(epoch * steps, (epoch + 1) * steps):
-                indices = task.draw(batch)
-                loss = task.losses(outputs(indices, True), indices).mean()
-                optimiser.zero_grad()
-                loss.backward()
-                nn.utils.clip_grad_norm_(trained.parameters(), 10)
-                optimiser.step()
-                schedule.step()
-                if whole or step % 20 == 0:
-                    done = Progress(stage, step + 1, recipe.epochs * steps, loss.item())
-                    self._listener(replace(done, stoppable=self.best is not None))
-            with torch.no_grad():
-                checked = torch.cat(
-                    [outputs(part, False).cpu() for part in task.validation.split(batch)]
-                )
-            history.append(task.validation_loss(checked))
-            if self.best is None or history[-1] < self.best.loss:
-                weights = copy.deepcopy(trained.state_dict(prefix="" if whole else "last."))
-                self.best = _Checkpoint(history[-1], weights, checked, whole)
-            if epoch - int(np.argmin(history)) >= _PATIENCE:
-                break
-        return min(history)
+        return self.epochs.run(
+            trained, optimiser, outputs, self._task.losses, batch=batch, steps=steps, stage=stage
+        )

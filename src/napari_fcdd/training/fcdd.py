@@ -18,7 +18,7 @@ from napari_fcdd.training.features import FeatureStore
 from napari_fcdd.training.folds import assign_folds
 from napari_fcdd.training.paper_head import fit_paper_head
 from napari_fcdd.training.pieces import Piece, in_bands, real_pieces
-from napari_fcdd.training.practice import damaged_pieces
+from napari_fcdd.training.practice import damaged_pieces, varied_pieces
 from napari_fcdd.training.survey import Outcome, Survey
 
 
@@ -51,20 +51,24 @@ def update_fcdd(
         or last.recipe.model_copy(update={"rule": recipe.rule, "rate": recipe.rate}) != recipe
     ):
         return None
-    pieces, embeddings = real_pieces(FeatureStore(last.network, checked.cache), checked, listener)
+    store = FeatureStore(last.network, checked.cache)
+    pieces, embeddings = real_pieces(store, checked, listener)
     folds = assign_folds(checked.items, recipe.seed, last.folds)
-    pieces = list(in_bands(_dealt(pieces, folds)))
-    if not last.trainer.can_update(pieces):
+    pieces = _dealt(pieces, folds)
+    real = list(in_bands(pieces))
+    if not last.trainer.can_update(real):
         return None
-    last.trainer.update(pieces, listener)
+    changed = last.trainer.changed(real)
+    images = {piece.item.fingerprint for piece in changed if piece.item}
+    varied = varied_pieces(store, [piece for piece in pieces if piece.unit in images], listener)
+    last.trainer.update([*changed, *varied], listener)
     return _finish(replace(last, folds=folds), embeddings, memory, listener)
 
 
 def fit_fcdd(
     backbone: Backbone, checked: Survey, recipe: Recipe, memory: Memory, listener: Listener
 ) -> tuple[FcddLayout, Fcdd, Outcome]:
-    side = float(np.median([np.sqrt(np.prod(item.geometry.size)) for item in checked.items]))
-    layout = plan_fcdd(backbone, paper=recipe.preset == "paper", typical_side=side)
+    layout = plan_fcdd(backbone, paper=recipe.preset == "paper")
     network = ready(Fcdd(layout, backbone))
     store = FeatureStore(network, checked.cache)
     pieces, embeddings = real_pieces(store, checked, listener)
@@ -74,7 +78,8 @@ def fit_fcdd(
     if isinstance(head, CellHead):
         trainer = CellTrainer(head, recipe)
         practice = damaged_pieces(store, pieces, recipe.seed, listener)
-        trainer.fit([*in_bands(pieces), *practice], listener)
+        varied = varied_pieces(store, pieces, listener)
+        trainer.fit([*in_bands(pieces), *practice, *varied], listener)
         trained = _Trained(recipe, layout, network, folds, trainer)
         return _finish(trained, embeddings, memory, listener)
     if not any(piece.hidden or piece.labels.defect.any() for piece in pieces):

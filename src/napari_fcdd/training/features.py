@@ -24,7 +24,7 @@ class FeatureStore:
         self.network, self._cache = network, cache
         encoders = {k: v for k, v in network.state_dict().items() if not k.startswith("head.")}
         grids = [(e.grid, list(e.trunk.outputs)) for e in (network.detail, network.context) if e]
-        self.identity = checksum(encoders), grids, uses_bf16()
+        self.identity = checksum(encoders), grids, network.surround, uses_bf16()
 
     def entry(self, key: tuple[object, ...], compute: Entry) -> Entry:
         """Gives the stored tensors, which are recomputed should the cache have dropped them."""

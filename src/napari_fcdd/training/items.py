@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from napari_fcdd.data.files import digest
 from napari_fcdd.data.geometry import Geometry
 from napari_fcdd.data.images import read_image
-from napari_fcdd.data.preprocessing import Prepared, Preprocessing, value_range
+from napari_fcdd.data.preprocessing import Prepared, Preprocessing, resize, value_range
 from napari_fcdd.data.samples import Sample
 from napari_fcdd.inspection.familiarity import Look, look_of
 from napari_fcdd.training.cache import Cache, checksum
+
+_SKETCH_SIDE = 24
 
 
 class Facts(NamedTuple):
@@ -26,10 +30,11 @@ class Facts(NamedTuple):
     greatest: float
 
 
-class _Framing(NamedTuple):
+class _Framed(NamedTuple):
     crop: tuple[int, int, int, int]
     size: tuple[int, int]
     look: Look
+    sketch: list[list[float]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Item:
     key: tuple[object, ...]
     geometry: Geometry
     look: Look
+    sketch: NDArray[np.float32]  # the whole picture in a few grey pixels
     prepare: Callable[[], Prepared]
 
 
@@ -74,9 +80,22 @@ class Examiner:
                 self._prepared = key, preprocessing.prepare(self._read(sample.path))
             return self._prepared[1]
 
-        def measure() -> _Framing:
-            return _Framing(prepare().geometry.crop, prepare().shape, look_of(prepare()))
+        def measure() -> _Framed:
+            image = prepare()
+            every = slice(None, None, min(image.shape) // (8 * _SKETCH_SIDE) | 1)
+            sketch = resize(image.read((every, every)), (_SKETCH_SIDE, _SKETCH_SIDE)).mean(axis=2)
+            sketch = np.nan_to_num(sketch).tolist()
+            return _Framed(image.geometry.crop, image.shape, look_of(image), sketch)
 
-        crop, shape, look = self._cache.record(key, _Framing, measure)
+        crop, shape, look, sketch = self._cache.record(key, _Framed, measure)
         geometry = Geometry(facts.shape, crop, shape)
-        return Item(sample, good, facts.fingerprint, key, geometry, look, prepare)
+        return Item(
+            sample,
+            good,
+            facts.fingerprint,
+            key,
+            geometry,
+            look,
+            np.array(sketch, np.float32),
+            prepare,
+        )

@@ -34,7 +34,7 @@ ORDINARY = Kind("ordinary", 256, 3, False)
 ALARM = Kind("false alarm", 384, 3, False)
 ACCEPTED = Kind("accepted", 64, 3, False)
 MARKED = Kind("marked", 192, 1, True)
-SYNTHETIC = Kind("synthetic", 192, 0.6, True)
+SYNTHETIC = Kind("synthetic", 192, 0.2, True)
 SUSPECT = Kind("suspect", 12, 1, True)
 
 

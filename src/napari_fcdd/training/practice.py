@@ -1,13 +1,15 @@
-"""Made-up pieces to learn from: crops of sound material, with synthetic defects."""
+"""Made-up pieces to learn from: crops with synthetic defects, and real ones mirrored and relit."""
 
 import functools
 import math
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from napari_fcdd.data.geometry import Window
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.models import tiling
 from napari_fcdd.models.heads import MEMBERS
@@ -15,23 +17,22 @@ from napari_fcdd.progress import Listener, track
 from napari_fcdd.training import synthetic
 from napari_fcdd.training.cache import Tensors
 from napari_fcdd.training.features import FeatureStore, stored
+from napari_fcdd.training.items import Item
 from napari_fcdd.training.pieces import Labels, Piece
 
 _SIDE = 512
-_CROPS = 96
+_DAMAGED = 96
+_MOST_VARIED = 256  # images of each side
+_MIRRORS = ((1,), (0,), (0, 1))
+_DAMAGED_LIGHT, _VARIED_LIGHT = 0.2, 0.35
 
 
 def damaged_pieces(
     store: FeatureStore, pieces: list[Piece], seed: int, listener: Listener
 ) -> list[Piece]:
     """Each shares the fold of its source, unless there are too few sources to serve every fold."""
-    by_image = defaultdict(list)
-    for piece in pieces:
-        if piece.good and piece.item:
-            by_image[piece.item.fingerprint].append(piece)
-    # Ordered by content, so that one more image leaves most of these in the cache.
-    sources = [by_image[fingerprint] for fingerprint in sorted(by_image)[:_CROPS]]
-    copies = min(math.ceil(_CROPS / len(sources)), 24)
+    sources = _by_image([piece for piece in pieces if piece.good])[:_DAMAGED]
+    copies = min(math.ceil(_DAMAGED / len(sources)), 24)
     jobs = [(blocks[copy % len(blocks)], copy) for blocks in sources for copy in range(copies)]
     made = [_damaged(store, *job, seed) for job in track(jobs, "Making practice defects", listener)]
     if len(sources) < MEMBERS:
@@ -39,41 +40,95 @@ def damaged_pieces(
     return made
 
 
+def varied_pieces(store: FeatureStore, pieces: list[Piece], listener: Listener) -> list[Piece]:
+    """Each marked image in three mirrors and, so that a mirror alone tells nothing, good ones."""
+    marked = _by_image([piece for piece in pieces if piece.labels.defect.any()])[:_MOST_VARIED]
+    good = _by_image([piece for piece in pieces if piece.item and piece.item.good])[: len(marked)]
+    jobs = [(blocks[n % len(blocks)], n) for blocks in marked for n in range(len(_MIRRORS))]
+    jobs += [(blocks[0], n % len(_MIRRORS)) for n, blocks in enumerate(good) if blocks[0].good]
+    return [_varied(store, *job) for job in track(jobs, "Varying the defects", listener)]
+
+
+def _by_image(pieces: list[Piece]) -> list[list[Piece]]:
+    """Ordered by content, so that one more image leaves most crops in the cache."""
+    by_image = defaultdict(list)
+    for piece in pieces:
+        by_image[piece.item and piece.item.fingerprint].append(piece)
+    return [by_image[fingerprint] for fingerprint in sorted(by_image, key=str)]
+
+
+@dataclass(frozen=True)
+class _Crop:
+    source: Piece
+    item: Item
+    window: Window
+    size: tuple[int, int]
+    shape: tuple[int, int]  # in cells
+
+    @classmethod
+    def around(
+        cls, store: FeatureStore, source: Piece, cells: Tensor, rng: np.random.Generator
+    ) -> "_Crop":
+        """Of the input, about one of `cells`."""
+        item, network = source.item, store.network
+        assert item
+        # The paper's head takes batches of whole images.
+        side = _SIDE if network.context else max(item.geometry.size)
+        height, width = (min(n, side) for n in item.geometry.size)
+        centres = (cells.nonzero().numpy() + source.corner) * network.grid.stride
+        corner = centres[rng.integers(len(centres))] - np.array([height, width]) // 2
+        room = np.subtract(item.geometry.size, (height, width))
+        top, left = np.clip(corner, 0, room).astype(int).tolist()
+        window = slice(top, top + height), slice(left, left + width)
+        return cls(source, item, window, (height, width), network.detail.shape((height, width)))
+
+    def labels(self, store: FeatureStore, mirrored: tuple[int, ...] = ()) -> Labels:
+        """The source's labels, on this crop's cells."""
+        grid, at = store.network.grid, []
+        for axis, span in enumerate(self.window):
+            pixels = grid.offset + grid.stride * torch.arange(self.shape[axis])
+            pixels = span.stop - 1 - pixels if axis in mirrored else span.start + pixels
+            at.append((pixels - grid.offset) / grid.stride - self.source.corner[axis])
+        labels = self.source.labels
+        both = torch.stack([labels.defect, labels.sound.float()])[None]
+        defect, sound = tiling.resample(both, *at)[0]
+        rows, columns = ((p > -1) & (p < n) for p, n in zip(at, labels.sound.shape, strict=True))
+        known = rows[:, None] & columns
+        return Labels.of(defect * known, (sound > 0.99) & known)
+
+
 def _damaged(store: FeatureStore, source: Piece, copy: int, seed: int) -> Piece:
-    item, network = source.item, store.network
-    assert item
-    rng = np.random.default_rng([int(item.fingerprint, 16), seed, copy])
-    # The paper's head takes batches of whole images.
-    side = _SIDE if network.context else max(item.geometry.size)
-    height, width = (min(n, side) for n in item.geometry.size)
-    size, stride = (height, width), network.grid.stride
-    centres = (source.labels.sound.nonzero().numpy() + source.corner) * stride
-    corner = centres[rng.integers(len(centres))] - np.array(size) // 2
-    top, left = np.clip(corner, 0, np.subtract(item.geometry.size, size)).astype(int).tolist()
-    shape = network.detail.shape(size)
+    rng = np.random.default_rng([int(str(source.unit), 16), seed, copy])
+    crop, network = _Crop.around(store, source, source.labels.sound, rng), store.network
 
     def compute() -> Tensors:
-        crop = item.prepare().read((slice(top, top + height), slice(left, left + width)))
-        pixels, mask = synthetic.add_defects(crop, rng)
+        lit = synthetic.relit(crop.item.prepare().read(crop.window), _DAMAGED_LIGHT, rng)
+        pixels, mask = synthetic.add_defects(lit, rng)
         damaged = Prepared.of(pixels)
-        defect = replace(damaged.geometry, grid=network.grid).coverage(mask, shape)
-        features = network.features(damaged, tiling.whole(shape))
+        defect = replace(damaged.geometry, grid=network.grid).coverage(mask, crop.shape)
+        features = network.features(damaged, tiling.whole(crop.shape))
         return stored(features) | {"defect": torch.from_numpy(defect)}
 
-    key = item.key, synthetic.VERSION, seed, copy, top, left
-    entry = store.entry(key, compute)
-    rows, columns = (
-        (torch.arange(count) + round(start / stride) - first).clamp(0, length - 1)
-        for count, start, first, length in zip(
-            shape, (top, left), source.corner, source.labels.sound.shape, strict=True
-        )
-    )
-    known = source.labels.sound[rows][:, columns]
+    key = crop.item.key, synthetic.VERSION, seed, copy, repr(crop.window)
+    entry, known = store.entry(key, compute), crop.labels(store).sound
     defect = entry()["defect"] * known
-    return Piece(
-        key,
-        functools.partial(store.placed, entry, size, tiling.whole(shape)),
-        Labels.of(defect, known & (defect < 0.01)),
-        fold=source.fold,
-        synthetic=True,
-    )
+    features = functools.partial(store.placed, entry, crop.size, tiling.whole(crop.shape))
+    labels = Labels.of(defect, known & (defect < 0.01))
+    return Piece(key, features, labels, fold=source.fold, synthetic=True)
+
+
+def _varied(store: FeatureStore, source: Piece, copy: int) -> Piece:
+    rng, labels = np.random.default_rng([int(str(source.unit), 16), copy]), source.labels
+    cells = labels.defect > labels.defect.max() / 2 if labels.defect.any() else labels.sound
+    crop = _Crop.around(store, source, cells, rng)
+
+    def compute() -> Tensors:
+        pixels = np.flip(crop.item.prepare().read(crop.window), _MIRRORS[copy])
+        lit = Prepared.of(synthetic.relit(pixels, _VARIED_LIGHT, rng))
+        return stored(store.network.features(lit, tiling.whole(crop.shape)))
+
+    key = crop.item.key, synthetic.VERSION, "varied", copy, repr(crop.window)
+    entry = store.entry(key, compute)
+    entry()
+    features = functools.partial(store.placed, entry, crop.size, tiling.whole(crop.shape))
+    return Piece(key, features, crop.labels(store, _MIRRORS[copy]), fold=source.fold)

@@ -7,7 +7,7 @@ from skimage import draw
 
 Floats = NDArray[np.float32]
 
-VERSION = 1  # part of the cache's key: raise it when the defects change
+VERSION = 2  # part of the cache's key: raise it when the defects change
 
 _PIXELS_PER_DEFECT = 120**2
 _VISIBLE = 0.035  # a smaller change, as a share of white, is not called a defect
@@ -28,6 +28,14 @@ def add_defects(pixels: Floats, rng: np.random.Generator) -> tuple[Floats, NDArr
             damaged[window] = np.clip(before + change, 0, 1)
             mask[window] |= core
     return damaged, mask
+
+
+def relit(pixels: Floats, reach: float, rng: np.random.Generator) -> Floats:
+    """Under other light: the gain varies by up to exp(`reach`), and the contrast by half that."""
+    gain, contrast = np.exp(rng.uniform(-1, 1, 2) * (reach, reach / 2)).astype(np.float32)
+    mean = np.abs(pixels).mean() + np.float32(1e-3)
+    lit = gain * mean * np.sign(pixels) * (np.abs(pixels) / mean) ** contrast
+    return np.minimum(lit, max(1, pixels.max()))
 
 
 def _random_window(

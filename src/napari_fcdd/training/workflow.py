@@ -17,6 +17,7 @@ from napari_fcdd.evaluation.thresholds import choose_threshold
 from napari_fcdd.header import Calibration, ClassifierLayout, Header, Layout, Threshold
 from napari_fcdd.inspection.familiarity import learn_familiar
 from napari_fcdd.inspection.model import Model, ready
+from napari_fcdd.kinds import KINDS
 from napari_fcdd.models import backbones
 from napari_fcdd.models.classifier import Classifier, plan_classifier
 from napari_fcdd.models.network import Network
@@ -107,17 +108,24 @@ def train(
 
 def _check(dataset: Dataset, recipe: Recipe, regression: bool) -> None:
     """Refuse at once what would otherwise fail after the long part."""
-    if recipe.model == "cnn":
-        if not regression and len(dataset.counts) < 2:
+    learns, classes = KINDS[recipe.model].learns, set(dataset.counts) - {""}
+    if regression:
+        if recipe.model != "cnn":
+            raise UsageError("--targets needs --model cnn.")
+        return
+    if learns == "classes" or (learns == "classes or good" and len(classes) > 1):
+        if len(classes) < 2:
             raise UsageError(
-                "A CNN needs two classes or more. An FCDD learns from good images alone."
+                f"A {recipe.model.upper()} needs two classes or more. "
+                "An FCDD learns from good images alone."
             )
         return
-    if regression:
-        raise UsageError("--targets needs --model cnn.")
-    dataset.require_good()
-    lone = set(dataset.counts) <= {dataset.good, ""} and recipe.preset != "paper"
-    if lone and recipe.rule not in ("balanced", "false-rejects"):
+    lone = classes <= {dataset.require_good()}
+    if learns == "good and defective" and lone:
+        raise UsageError(f"A {recipe.model} model needs defective images too.")
+    if learns == "masks" and not any(sample.mask for sample in dataset.samples):
+        raise UsageError(f"A {recipe.model} model needs masks; give them with --masks.")
+    if lone and recipe.preset != "paper" and recipe.rule not in ("balanced", "false-rejects"):
         raise UsageError(f"The rule '{recipe.rule}' needs defective images; use false-rejects.")
 
 
@@ -134,17 +142,22 @@ def _fit(
         listener(Progress("Loading the backbone"))
         return backbones.pretrained(recipe.backbone, recipe.weights, listener)
 
-    if memory.last is None:
+    if recipe.backbone and memory.last is None:
         backbone()  # a failed download is reported before the images are read
     checked = survey(dataset, recipe, crop_image, listener)
     torch.manual_seed(recipe.seed)
     if updated := update_fcdd(checked, recipe, memory, listener):
         return checked, *updated
-    backbone()
+    if recipe.backbone:
+        backbone()
     torch.manual_seed(recipe.seed)
     if recipe.model == "fcdd":
         return checked, *fit_fcdd(backbone(), checked, recipe, memory, listener)
-    return checked, *_fit_cnn(backbone(), checked, recipe, listener)
+    if recipe.model == "cnn":
+        return checked, *_fit_cnn(backbone(), checked, recipe, listener)
+    from napari_fcdd.training.baselines.fitting import fit_baseline
+
+    return checked, *fit_baseline(backbone, checked, recipe, listener)
 
 
 def _fit_cnn(

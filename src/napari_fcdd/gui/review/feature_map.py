@@ -27,11 +27,13 @@ class FeatureMap(widgets.Container):
         self.colour = widgets.ComboBox(choices=["class", "verdict", "score"], tooltip="Colour by.")
         self.plot = Plot(page.workspace.viewer, 280)
         self.hint = text()
-        self.good = page.tool("Label good", "Label the lassoed images.", lambda: self._label(GOOD))
+        self.good = page.tool(
+            "Label good", "Label the lassoed images.", lambda: self._give_label(GOOD)
+        )
         self.defective = page.tool(
             "Label defective",
             "Label the lassoed images with the type chosen under 'Paint as'.",
-            lambda: self._label(page.defect_type()),
+            lambda: self._give_label(page.defect_type()),
         )
         self._labelling = row(self.good, self.defective)
         super().__init__(
@@ -100,7 +102,7 @@ class FeatureMap(widgets.Container):
         self.hint.value = f"{len(entries)} selected." if entries else usage
         self._draw()
 
-    def _label(self, label: str) -> None:
+    def _give_label(self, label: str) -> None:
         if not self.selected:
             raise UsageError("Drag around some points first.")
         self._page.opened().label(self.selected, label)

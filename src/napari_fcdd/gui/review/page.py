@@ -44,7 +44,9 @@ class ReviewPage(Page):
             "◂", "Shift+N", "The previous image.", lambda: self.opened().step(-1)
         )
         self.next = self._key("Next", "N", "The next image.", lambda: self.opened().step(1))
-        self.good = self._key("Good", "G", "Label it good, and go on.", lambda: self._label(GOOD))
+        self.good = self._key(
+            "Good", "G", "Label it good, and go on.", lambda: self._give_label(GOOD)
+        )
         self.defective = self._key(
             "Defective", "D", "Label it defective, and go on.", self._label_defective
         )
@@ -125,6 +127,7 @@ class ReviewPage(Page):
         self.files.start.visible, self.desk.visible = False, True
         self.order.value = review.order
         self.paint_as.reset_choices()
+        self.paint_as.value = project.manifest.types[0]
         self.queue.attach(review)
         self.workspace.reviewing = True
         if project.manifest.pixel_size:
@@ -202,9 +205,9 @@ class ReviewPage(Page):
         review = self.opened()
         own = review.project.class_of(review.shown_entry())
         vague = self.defect_type() == review.project.manifest.types[0]
-        self._label(own if vague and own and own != GOOD else self.defect_type())
+        self._give_label(own if vague and own and own != GOOD else self.defect_type())
 
-    def _label(self, label: str) -> None:
+    def _give_label(self, label: str) -> None:
         review = self.opened()
         review.label([review.shown_entry()], label)
         review.step(1)

@@ -66,15 +66,15 @@ class Review(QObject):
         self.canvas.save()
         self.scoring.keep()
         self.project.close()
+        self._watch.stop()
+        self.scoring.stop()
+        self.current = None
 
     def close(self) -> None:
         """If the last edits cannot be saved this raises, and the project stays open."""
         self.release()
-        self._watch.stop()
-        self.current = None
         self.workspace.threshold_changed.disconnect(self._propose)
         self.models.stop()
-        self.scoring.stop()
         self._findings.clear()
         self.canvas.close()
 

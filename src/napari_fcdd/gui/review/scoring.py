@@ -45,9 +45,7 @@ class Scoring(QObject):
 
     def stop(self) -> None:
         self._halted = True
-        self._workspace.runner.idle.disconnect(self.resume)
         self._workspace.runner.drop_errand()
-        self.keep()
 
     def keep(self) -> None:
         if self._unsettled and self._version and not self._project.saver.obstacle:

@@ -1,0 +1,109 @@
+"""The default recipe on each set, by the independent score.py, beside its peers.
+
+usage: accuracy.py [default] [paper] [patchcore] [hard] [SET...]      (default: everything)
+"""
+
+import json
+import random
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from common import good_folder, measured, scored, show, sides, trained
+
+import napari_fcdd as nf
+from napari_fcdd.data.dataset import open_dataset
+from napari_fcdd.data.images import read_image
+from napari_fcdd.training.judging import Judge
+
+SEEDS = (0, 1, 2)
+RUNS = [
+    *(("fabric", "masks"), ("fabric", "labels"), ("fabric", "good alone")),
+    *(("tile", "masks"), ("bottle", "good alone"), ("casting", "labels")),
+]
+
+
+def training_set(name, supervision):
+    data, masks, _, _ = sides(name)
+    if supervision == "good alone":
+        return open_dataset(good_folder(data))
+    return open_dataset(data, masks=masks if supervision == "masks" else None)
+
+
+def tested(name, model):
+    """From cached features; speed.py checks that these score as a fresh prediction does."""
+    judge, rejected = Judge(model), []
+    limit = model.with_threshold("false-rejects", rate=5).threshold
+
+    def judged(path):
+        result = judge.result(path)
+        if path.parent == good_folder(path.parents[1]):
+            rejected.append(result.at(limit).verdict != "good")
+        return result.score, result.verdict, result.heatmap
+
+    return scored(name, judged) | {"good rejected under the 5% rule": np.mean(rejected)}
+
+
+def default(names):
+    for name, supervision in (run for run in RUNS if run[0] in names):
+        runs = [
+            tested(name, nf.train(training_set(name, supervision), seed=seed)) for seed in SEEDS
+        ]
+        show(
+            f"{name}, {supervision}", {key: np.mean([run[key] for run in runs]) for key in runs[0]}
+        )
+        show("  range", {key: np.ptp([run[key] for run in runs]) for key in runs[0]})
+
+
+def paper(names):
+    for name in names:
+        model = nf.train(sides(name)[0], preset="paper", backbone="vgg16")
+        show(f"{name}, paper preset with VGG16", tested(name, model))
+
+
+def patchcore(names):
+    for name in names:
+        printed, _, _ = measured(sys.executable, Path(__file__).with_name("patchcore.py"), name)
+        show(f"{name}, PatchCore", json.loads(printed.splitlines()[-1]))
+
+
+def hard(names):
+    """Five defective images, a type left out, and other light."""
+    for name in {"fabric", "tile"}.intersection(names):
+        dataset = training_set(name, "masks")
+        bad = [sample for sample in dataset.samples if sample.label != dataset.good]
+        dropped = set(bad) - set(random.Random(0).sample(bad, 5))
+        show(f"{name}, 5 defective images", tested(name, nf.train(without(dataset, dropped))))
+    if "tile" in names:
+        dataset, test = training_set("tile", "masks"), sides("tile")[2]
+        whole = Judge(nf.load(trained("tile")))
+        for kind in list(dataset.counts)[1:]:
+            model = nf.train(without(dataset, {s for s in dataset.samples if s.label == kind}))
+            judges = {"caught when left out": Judge(model), "when trained on": whole}
+            show(f"tile, {kind}", {key: rejected(j, test / kind) for key, j in judges.items()})
+    for name in names:
+        model = nf.load(trained(name))
+        for gain in (0.85, 1.15):
+
+            def relit(path, model=model, gain=gain):
+                pixels = (read_image(path).pixels * gain).round().clip(0, 255).astype(np.uint8)
+                result = model.predict(pixels)
+                return result.score, result.verdict, result.heatmap
+
+            show(f"{name}, light × {gain}", scored(name, relit))
+
+
+def without(dataset, dropped):
+    return replace(dataset, samples=tuple(s for s in dataset.samples if s not in dropped))
+
+
+def rejected(judge, folder):
+    return np.mean([judge.result(path).verdict != "good" for path in folder.iterdir()])
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (default, paper, patchcore, hard)}
+    sets = list(dict.fromkeys(name for name, _ in RUNS))
+    for part in [name for name in parts if name in sys.argv] or parts:
+        parts[part]([name for name in sets if name in sys.argv] or sets)

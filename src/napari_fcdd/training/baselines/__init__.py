@@ -1,0 +1,1 @@
+"""Fitting the comparison models."""
