@@ -3,6 +3,8 @@
 usage: xvfb-run -s "-screen 0 1500x900x24" python docs/screenshots.py
 """
 
+import shutil
+import tempfile
 import time
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import napari
 import PIL.Image
 from qtpy.QtTest import QTest
 
+from napari_fcdd.demo import write_fibres
 from napari_fcdd.gui.plugin import open_dock
 
 IMAGES = Path(__file__).parent / "images"
@@ -17,7 +20,7 @@ IMAGES = Path(__file__).parent / "images"
 
 def settle():
     QTest.qWait(500)
-    while steps.workspace.runner.busy:
+    while not steps.workspace.runner.free:
         QTest.qWait(200)
     QTest.qWait(500)
 
@@ -40,9 +43,28 @@ overlays = steps.workspace.overlays
 overlays.zoom_to(overlays.selected_source(), (230, 900, 690, 1360))
 save("demo.png")
 
-steps.tabs.setCurrentIndex(3)
+steps.go_to(steps.explain)
 steps.inspect.regions.native.cellClicked.emit(0, 0)
 steps.explain.methods.boxes["layercam"].value = steps.explain.visible_only.value = True
 steps.explain.compare.native.click()
 save("explainers.png")
+
+with tempfile.TemporaryDirectory() as folder:
+    viewer.layers.clear()
+    page, parts = steps.review, write_fibres(Path(folder, "fibres"), 20, (480, 640), defects=2)
+    shutil.rmtree(parts / "masks")
+    page.files.images.value, page.files.folder.value = parts, Path(folder, "review")
+    page.files.create.native.click()
+    settle()
+    page.review.set_order("Highest score")
+    page.order.value = page.review.order
+    settle()
+    page.accept.native.click()
+    save("review.png")
+
+    steps.go_to(steps.compare)
+    steps.compare.kinds.boxes["lbp-svm"].value = True
+    steps.compare.compare.native.click()
+    save("compare.png")
+    page.close_project()
 viewer.close()

@@ -27,6 +27,14 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The window tests share a screen and its keyboard, so one process runs them all."""
+    for item in items:
+        if item.path.parent.name == "gui":
+            item.add_marker(pytest.mark.xdist_group("window"))
+
+
 def pytest_unconfigure():
     shutil.rmtree(os.environ["NAPARI_FCDD_CACHE"], ignore_errors=True)
 

@@ -8,9 +8,10 @@ import tifffile
 from support import SHAPE, distance_to, read_rows
 
 from napari_fcdd.demo import fibres
-from napari_fcdd.gui import layers, picture
 from napari_fcdd.gui.controls import Page
 from napari_fcdd.gui.plugin import open_dock
+from napari_fcdd.gui.viewer import layers, picture
+from napari_fcdd.gui.viewer.source import Source
 
 
 def test_every_plane_of_a_lazy_series_is_read_off_the_main_thread(inspected, fcdd, defective):
@@ -85,3 +86,23 @@ def test_two_viewers_keep_their_own_models_and_layers(inspected):
         )
     finally:
         other.close()
+
+
+def test_names_are_shown_as_text_not_as_markup(inspected):
+    from qtpy.QtCore import Qt
+    from qtpy.QtWidgets import QLabel
+
+    inspected.source.name = "<h1>big"
+    inspected.press(inspected.steps.inspect.inspect)
+    inspected.workspace.complain("<h1>big.png: cannot be read")
+    showing = [label for label in inspected.steps.findChildren(QLabel) if "<h1>" in label.text()]
+    assert [label.textFormat() for label in showing] == [Qt.TextFormat.PlainText] * 2
+
+
+def test_channels_in_front_are_one_colour_image_to_a_colour_model(ui):
+    layer = ui.viewer.add_image(np.arange(2 * 3 * 8 * 9, dtype=np.uint8).reshape(2, 3, 8, 9))
+    first, second = Source.planes(layer, colour=True)
+    np.testing.assert_array_equal(
+        second.image(colour=True).pixels, np.moveaxis(layer.data[1], 0, 2)
+    )
+    assert (first.index, len(Source.planes(layer, colour=False))) == ((0, 0), 6)

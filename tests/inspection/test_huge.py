@@ -61,6 +61,19 @@ def test_read_and_written_in_pieces_it_equals_the_whole(fcdd, whole, in_pieces, 
     assert top < 208 - 8 < 208 + 8 < bottom and left < 264 - 4 < 264 + 4 < right
 
 
+def test_a_huge_image_can_be_painted_and_trained_on(in_pieces, tmp_path):
+    with nf.Project.create(tmp_path / "p") as project:
+        (entry,) = project.add([write(tmp_path / "a.tif", "tiled")])
+        project.paint(entry, np.pad(np.ones((150, 200), np.uint8), [(0, 260), (0, 330)]))
+        strokes = project.strokes(entry, PHOTO.shape)
+        strokes[190:222, 255:275] = 3
+        project.paint(entry, strokes)
+    top, left, bottom, right = (
+        nf.train(tmp_path / "p", epochs=4).predict(tmp_path / "a.tif").regions[0].box
+    )
+    assert top < 206 < bottom and left < 265 < right
+
+
 def test_a_damaged_tile_gives_an_error_row(fcdd, in_pieces, tmp_path):
     path = write(tmp_path / "a.tif", "tiled")
     with path.open("r+b") as file:

@@ -43,7 +43,7 @@ def test_a_defect_peaks_within_one_cell_anywhere(plain, row, column):
     assert distance_to(mask, peak(result.heatmap)) <= 8
 
 
-@pytest.mark.parametrize("shape", [(8, 8), (1, 1), (9, 4000)])
+@pytest.mark.parametrize("shape", [(8, 8), (1, 1), (9, 4000), (200, 16_000)])
 def test_any_size_gives_a_map_of_that_size(fcdd, shape):
     assert fcdd.predict(noise(shape)).heatmap.shape == shape
 

@@ -1,4 +1,5 @@
 import json
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -6,9 +7,13 @@ import pytest
 import safetensors
 import safetensors.torch
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support import run_python, save
 
 import napari_fcdd as nf
+from napari_fcdd.header import Threshold
+from napari_fcdd.models import file
 
 
 @pytest.mark.parametrize("kind", ["fcdd", "paper", "cnn"])
@@ -30,6 +35,8 @@ def refuse(event, _):
     if event in ("socket.connect", "socket.getaddrinfo", "pickle.find_class"):
         os._exit(9)
 import napari_fcdd as nf
+from napari_fcdd.header import Threshold
+from napari_fcdd.models import file
 load = nf.load
 sys.addaudithook(refuse)
 print(load(sys.argv[1]).predict(sys.argv[2]).score)
@@ -84,4 +91,48 @@ def test_files_of_format_1_still_open_and_score_as_they_did(kind, score, thresho
     photo = (np.indices((96, 128)).prod(axis=0) % 251).astype(np.uint8)
     assert (model.predict(photo).score, model.threshold) == pytest.approx(
         (score, threshold), rel=1e-3
+    )
+
+
+@given(
+    classes=st.lists(st.text(min_size=1), min_size=1, max_size=4, unique=True),
+    threshold=st.floats(0, 1e30),
+    corners=st.lists(st.tuples(st.floats(-1e6, 1e6), st.floats(-1e6, 1e6)), min_size=3, max_size=5),
+    shape=st.lists(st.integers(0, 4), max_size=4),
+)
+def test_any_header_and_weights_come_back(
+    fcdd, tmp_path_factory, classes, threshold, corners, shape
+):
+    fields = {
+        "classes": tuple(classes),
+        "good": classes[0],
+        "threshold": Threshold(value=threshold),
+    }
+    header = fcdd.header.model_copy(update=fields | {"area": nf.Area(shape=(9, 9), keep=[corners])})
+    weights = {classes[-1] + ".weight": torch.rand(shape)}
+    (path := tmp_path_factory.getbasetemp() / "trip.fcdd").write_bytes(file.encode(header, weights))
+    again, tensors = file.read(path)
+    assert again == header
+    torch.testing.assert_close(tensors, weights, rtol=0, atol=0)
+
+
+def test_an_oversized_header_is_refused_unread(tmp_path):
+    with (tmp_path / "m.fcdd").open("wb") as huge:
+        huge.write((101_000_000).to_bytes(8, "little") + b"{")
+        huge.truncate(102_000_000)
+    with pytest.raises(nf.InputError, match=r"m\.fcdd: .*header too large"):
+        nf.load(tmp_path / "m.fcdd")
+
+
+def test_nothing_but_the_first_download_uses_the_network(cnn, spots, tmp_path, monkeypatch):
+    attempts = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address))
+    monkeypatch.setattr(socket.socket, "connect", lambda *address: attempts.append(address))
+    model = nf.train(spots, model="cnn", size=160, epochs=1)
+    nf.predict_files(model, spots / "test/ok", tmp_path, overlays=True)
+    nf.write_report(nf.evaluate(model, spots), tmp_path / "r.html")
+    assert attempts == []
+    assert not any(
+        "http" in page.read_text(encoding="utf-8").split("base64")[0]
+        for page in tmp_path.glob("*.html")
     )

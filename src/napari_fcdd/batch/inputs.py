@@ -8,7 +8,7 @@ from pathlib import Path
 from napari_fcdd.batch.results import OWN_FOLDERS
 from napari_fcdd.data.files import find_images, is_image, shortest_names
 from napari_fcdd.data.journal import stamp
-from napari_fcdd.errors import UsageError
+from napari_fcdd.errors import InputError, UsageError
 from napari_fcdd.progress import Listener, Progress
 
 POLL = 0.25  # seconds
@@ -41,7 +41,11 @@ class Watcher:
 
     def arrivals(self, done: Mapping[str, str]) -> dict[str, Path]:
         ready, now = {}, time.monotonic()
-        for name, path in name_inputs(self._inputs, self._output).items():
+        try:
+            present = name_inputs(self._inputs, self._output)
+        except InputError:  # a folder was moved away as it was being listed
+            return {}
+        for name, path in present.items():
             state = stamp(path)
             if not state or done.get(name) == state:
                 continue

@@ -1,14 +1,18 @@
 """What the commands print. Results go to standard output; progress and remarks do not."""
 
+import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
+import typer
 from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+import napari_fcdd as nf
 from napari_fcdd.progress import Listener, Progress
 
 
@@ -48,3 +52,18 @@ def progress_bar() -> Iterator[Listener]:
                 warn(f"{step.stage}…")
 
         yield listener
+
+
+def present(evaluation: "nf.Evaluation", as_json: bool, report: Path | None) -> None:
+    from napari_fcdd.evaluation.report import table
+
+    for error in evaluation.errors:
+        warn(error)
+    if as_json:
+        print(json.dumps(evaluation.metrics, allow_nan=False))
+    else:
+        print(*evaluation.headline(), "", sep="\n")
+        print_table(["Figure", "Value"], table(evaluation).items())
+    if report:
+        nf.write_report(evaluation, report)
+    raise typer.Exit(1 if evaluation.errors else 0)

@@ -54,17 +54,18 @@ class Entry(_Record):
     name: Name
     size: int = 0  # of the file, in bytes
     label: str | None = None
-    split: Literal["train", "test"] = "train"
+    split: Literal["train", "test", "unused"] = "train"
     complete: bool = False
     painted: tuple[int, ...] = ()
 
 
 class Version(_Record):
-    """A model. `threshold` is set where the user has changed it since training."""
+    """A model. `threshold` overrides that in its file."""
 
     number: int = Field(ge=1)
     created: str
     threshold: dict[str, Any] | None = None
+    weights: str | None = None  # the file that stood in for the backbone's download
 
 
 class Manifest(_Record):
@@ -72,7 +73,6 @@ class Manifest(_Record):
     types: list[str] = Field([DEFECT], min_length=1, max_length=MOST_TYPES)
     area: Area | None = None
     pixel_size: float | None = Field(None, gt=0)
-    weights: str | None = None  # the file that stood in for the backbone's download
     model: int | None = None
     versions: list[Version] = []
     shown: int | None = None

@@ -18,7 +18,7 @@ _MOST_LABELS = 64  # below this, values number the defects; from here on they ar
 
 def read_mask(path: Path, shape: tuple[int, int]) -> NDArray[np.bool_]:
     """Return where `path` marks a defect in an image of `shape`."""
-    pixels = np.atleast_3d(decode(path, palette=False).pixels)
+    pixels = np.atleast_3d(np.asarray(decode(path, palette=False).pixels))
     if pixels.shape[:2] != shape:
         raise InputError(
             f"{path}: the mask is {pixels.shape[1]}×{pixels.shape[0]}, "

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ from napari_fcdd.data.geometry import Geometry, Window
 _TOUCHING = np.ones((3, 3), bool)
 _MOST_RENDERED = 30_000_000  # pixels; a larger region is outlined on every nth of them
 _OUTLINE = 0.5  # of the level: a faint defect is outlined whole, not only at its hottest pixels
+_SKIRT, _CREST = 0.5, 5  # below this share of the hottest within so many cells is no defect
 
 
 @dataclass(frozen=True)
@@ -51,25 +52,39 @@ def find_regions(
     for group in np.unique(groups[cells > level]):
         extent = extents[group - 1]
         window = _source_window(extent, cells.shape, geometry)
-        own[extent] = np.where(groups[extent] == group, cells[extent], 0)
-        size = [len(range(n)[span]) for span, n in zip(window, geometry.source, strict=True)]
-        step = math.ceil(math.sqrt(math.prod(size) / _MOST_RENDERED))
+        step = math.ceil(math.sqrt(math.prod(s.stop - s.start for s in window) / _MOST_RENDERED))
         rows, columns = (slice(span.start, span.stop, step) for span in window)
+        own[extent] = np.where(groups[extent] == group, cells[extent], 0)
         heat = geometry.render(own, (rows, columns))
+        own[extent] = ndimage.maximum_filter(own[extent], _CREST)
+        crest = geometry.render(own, (rows, columns))
         own[extent] = 0
-        # Upsampling can blunt a peak, which must not make its region vanish.
-        hot = min(level, float(heat.max()) * 0.999)
-        labels, _ = ndimage.label(heat > _OUTLINE * hot, _TOUCHING)
-        boxes = ndimage.find_objects(labels)
-        for label in np.unique(labels[heat > hot]):
-            box = boxes[label - 1]
-            mask, (top, left) = labels[box] == label, (span.start * step for span in box)
-            peak = float(heat[box][mask].max())
-            mask = mask.repeat(step, 0).repeat(step, 1)[: size[0] - top, : size[1] - left]
-            regions.append(
-                _measure(mask, peak, (top + rows.start, left + columns.start), pixel_size)
-            )
+        for mask, box, peak in _outlines(heat, crest, level):
+            top, left = rows.start + box[0].start * step, columns.start + box[1].start * step
+            mask = mask.repeat(step, 0).repeat(step, 1)[: rows.stop - top, : columns.stop - left]
+            regions.append(_measure(mask, peak, (top, left), pixel_size))
     return sorted(regions, key=lambda region: -region.peak)
+
+
+def _outlines(
+    heat: NDArray[np.float32], crest: NDArray[np.float32], level: float
+) -> Iterator[tuple[NDArray[np.bool_], Window, float]]:
+    """Each warm area that is hot somewhere, without the skirt that a strong defect spreads."""
+    # Upsampling can blunt a peak, which must not make its region vanish.
+    hot = min(level, float(heat.max()) * 0.999)
+    labels, _ = ndimage.label(heat > _OUTLINE * hot, _TOUCHING)
+    boxes = ndimage.find_objects(labels)
+    for label in np.unique(labels[heat > hot]):
+        box = boxes[label - 1]
+        warm = labels[box] == label
+        peak = float(heat[box][warm].max())
+        core = warm & (heat[box] >= _SKIRT * np.minimum(crest[box], peak))
+        mask = warm & ndimage.binary_fill_holes(core)
+        (tight,) = ndimage.find_objects(mask.view(np.uint8))
+        rows, columns = (
+            slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, tight, strict=True)
+        )
+        yield mask[tight], (rows, columns), peak
 
 
 def size_distribution(lengths: Iterable[float]) -> dict[tuple[float, float], int]:
@@ -91,7 +106,9 @@ def _source_window(extent: Window, shape: tuple[int, ...], geometry: Geometry) -
     rows, columns = (
         slice(
             max(0, int(first[axis])) if extent[axis].start else 0,
-            int(last[axis]) + 2 if extent[axis].stop < shape[axis] else geometry.source[axis],
+            min(int(last[axis]) + 2, geometry.source[axis])
+            if extent[axis].stop < shape[axis]
+            else geometry.source[axis],
         )
         for axis in (0, 1)
     )
@@ -107,7 +124,7 @@ def _measure(
     height, width = mask.shape
     ends = mask.argmax(axis=1), width - mask[:, ::-1].argmax(axis=1)
     corners = np.array([(np.arange(height) + edge, end) for edge in (0, 1) for end in ends])
-    corners = corners.transpose(0, 2, 1).reshape(-1, 2)
+    corners = corners[..., mask.any(axis=1)].transpose(0, 2, 1).reshape(-1, 2)
     hull = corners[spatial.ConvexHull(corners).vertices]
     area = int(mask.sum())
     return Region(

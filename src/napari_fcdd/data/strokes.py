@@ -25,7 +25,7 @@ def read_strokes(path: Path, shape: tuple[int, int] | None = None) -> Strokes:
             f"{path}: was painted on {pixels.shape[1]}×{pixels.shape[0]} pixels, but its image "
             f"now has {shape[1]}×{shape[0]}"
         )
-    return pixels.astype(np.uint8, copy=False)
+    return np.asarray(pixels, np.uint8)
 
 
 def write_strokes(path: Path, strokes: Strokes) -> list[int]:

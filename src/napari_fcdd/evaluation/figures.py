@@ -56,7 +56,8 @@ def confusion(axes: Axes, counts: Sequence[Sequence[int]], names: Sequence[str])
 def roc(axes: Axes, defective: Sequence[bool], scores: Sequence[float], **style: Any) -> None:
     from sklearn.metrics import roc_curve  # slow to import, and the window seldom needs it
 
-    axes.plot(*roc_curve(defective, scores)[:2], **({"color": DEFECT_COLOUR} | style))
+    style.setdefault("color", DEFECT_COLOUR)
+    axes.plot(*roc_curve(defective, scores)[:2], **style)
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.set(xlabel="share of good parts rejected", ylabel="share of defects caught")
 

@@ -140,6 +140,15 @@ def later(
     return trigger
 
 
+def lead(*buttons: widgets.PushButton) -> None:
+    """Mark a page's next step."""
+    for button in buttons:
+        button.native.setStyleSheet(
+            "QPushButton:enabled { background: #1f6fb2; color: white; }"
+            "QPushButton:enabled:hover { background: #2b85d0; }"
+        )
+
+
 def text(value: str = "") -> widgets.Label:
     """A wrapping label that never reads a file's name as markup."""
     label = widgets.Label(value=value)
@@ -229,6 +238,7 @@ def table(height: int = 150) -> widgets.Table:
     view.native.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
     view.native.setItemDelegate(QStyledItemDelegate(view.native))  # magicgui's reformats numbers
     view.native.setWordWrap(False)
+    view.native.verticalHeader().setDefaultSectionSize(22)
     view.visible = False
     return view
 

@@ -11,14 +11,14 @@ from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import QScrollArea, QSizePolicy, QTabWidget, QVBoxLayout, QWidget
 
 from napari_fcdd.errors import FcddError
-from napari_fcdd.gui.compare_page import ComparePage
 from napari_fcdd.gui.controls import Page, row, text
-from napari_fcdd.gui.evaluate_page import EvaluatePage
-from napari_fcdd.gui.explain_page import ExplainPage
-from napari_fcdd.gui.inspect_page import InspectPage
+from napari_fcdd.gui.pages.compare import ComparePage
+from napari_fcdd.gui.pages.evaluate import EvaluatePage
+from napari_fcdd.gui.pages.explain import ExplainPage
+from napari_fcdd.gui.pages.inspect import InspectPage
+from napari_fcdd.gui.pages.train import TrainPage
 from napari_fcdd.gui.review.page import ReviewPage
 from napari_fcdd.gui.status import Status
-from napari_fcdd.gui.train_page import TrainPage
 from napari_fcdd.gui.workspace import Workspace
 
 _open: dict[int, "Steps"] = {}

@@ -12,11 +12,12 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_fcdd.data.result import Result
 from napari_fcdd.errors import FcddError, describe
-from napari_fcdd.gui.gallery import Gallery
-from napari_fcdd.gui.overlays import Overlays
 from napari_fcdd.gui.process import Later
 from napari_fcdd.gui.runner import Runner
-from napari_fcdd.gui.source import Source
+from napari_fcdd.gui.viewer.findings import Findings
+from napari_fcdd.gui.viewer.gallery import Gallery
+from napari_fcdd.gui.viewer.overlays import Overlays
+from napari_fcdd.gui.viewer.source import Source
 from napari_fcdd.header import ModelRef, Threshold
 
 _LISTED_MODELS = 8
@@ -37,6 +38,7 @@ class Workspace(QObject):
         self.runner = Runner()
         self.overlays = Overlays(viewer)
         self.gallery = Gallery(self.overlays)
+        self.findings = Findings(self.overlays)
         self.models: list[ModelRef] = []  # the current one is the last
         self.pixel_size: float | None = None  # in µm, as the user typed it
         self.reviewing = False

@@ -14,7 +14,7 @@ from napari_fcdd.data.dataset import sounds_good
 from napari_fcdd.data.files import PathLike, find_files, is_image, shortest_names
 from napari_fcdd.data.images import image_shape
 from napari_fcdd.data.manifest import MOST_TYPES, Entry
-from napari_fcdd.data.result import DEFECT, GOOD
+from napari_fcdd.data.result import GOOD
 from napari_fcdd.data.strokes import FIRST_TYPE, UNPAINTED, Strokes
 from napari_fcdd.errors import InputError, UsageError
 from napari_fcdd.methods import LabelFormat
@@ -138,7 +138,7 @@ def _naming(sheet: Sheet) -> Iterator[None]:
 
 def _value(project: Project, entry: Entry, name: str) -> int:
     if not name.strip():
-        return project.type_value(DEFECT if entry.label in (None, GOOD) else str(entry.label))
+        return FIRST_TYPE if entry.label in (None, GOOD) else project.type_value(str(entry.label))
     if name.strip().casefold() in ("error", "unfamiliar"):
         return project.type_value(f"{name} defect")
     return project.value_of("acceptable" if sounds_good(name) else name)

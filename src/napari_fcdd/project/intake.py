@@ -16,7 +16,7 @@ from napari_fcdd.data.files import PathLike, find_images, is_image, list_folder,
 from napari_fcdd.data.images import Image, image_shape
 from napari_fcdd.data.manifest import Entry
 from napari_fcdd.data.masks import read_mask
-from napari_fcdd.data.result import GOOD, UNJUDGED
+from napari_fcdd.data.result import DEFECT, GOOD, UNJUDGED
 from napari_fcdd.data.samples import Dataset, Sample
 from napari_fcdd.errors import InputError, UsageError
 from napari_fcdd.project.scores import Score, Scores
@@ -50,11 +50,12 @@ def add(project: "Project", images: Any, masks: PathLike | None, good: str | Non
     for _, sample, _ in new.values():
         if sample.mask:
             read_mask(sample.mask, image_shape(sample.path))
-    values = {
-        s.label: project.type_value(s.label) for _, s, _ in found if s.label not in ("", GOOD)
-    }
+    first, classes = not project.images, [s.label for _, s, _ in found if s.label not in ("", GOOD)]
+    if first and classes and project.manifest.types == [DEFECT]:
+        project.type_value(classes[0])
+        project.configure(types=project.manifest.types[-1:])  # the folders name the types
+    values = {name: project.type_value(name) for name in dict.fromkeys(classes)}
 
-    first = not project.images
     entries = [project.enter(root, sample.name) for root, sample, _ in new.values()]
     for entry, (_, sample, split) in zip(entries, new.values(), strict=True):
         entry.label, entry.split = sample.label or None, "test" if split == "test" else "train"

@@ -80,6 +80,7 @@ class Order:
 
     admits: Callable[[Card], object]
     key: Callable[[Card], object] = lambda card: card.entry.name.casefold()
+    split: str = "train"
 
 
 def _against(card: Card) -> float:
@@ -99,13 +100,14 @@ ORDERS = {
     "Highest score": Order(lambda card: card.margin is not None, lambda c: -(c.margin or 0)),
     "Unlabelled": Order(lambda card: card.label is None),
     "By name": Order(lambda card: True),
-    "Test images": Order(lambda card: True, _worth),
+    "Test images": Order(lambda card: True, _worth, split="test"),
+    "Unused images": Order(lambda card: True, split="unused"),
 }
-USUAL, *_, TEST = ORDERS
+USUAL = next(iter(ORDERS))
 
 
 def arrange(cards: list[Card], order: str = USUAL) -> list[Card]:
     """Test images have an order of their own, so that they are not learnt from by accident."""
-    rule, split = ORDERS[order], "test" if order == TEST else "train"
-    chosen = [card for card in cards if card.entry.split == split and rule.admits(card)]
+    rule = ORDERS[order]
+    chosen = [card for card in cards if card.entry.split == rule.split and rule.admits(card)]
     return sorted(chosen, key=rule.key)  # type: ignore[arg-type]

@@ -47,6 +47,8 @@ class Versions:
         with replacing(self._path(number)) as scratch:
             shutil.copyfile(model.path, scratch)
         version = Version(number=number, created=datetime.now().isoformat(" ", "minutes"))
+        if weights := model.header.recipe.weights:
+            version.weights = str(weights.absolute())
         project.manifest.versions.append(version)
         self.choose(version, model.header.threshold)
         return version

@@ -7,13 +7,16 @@ from napari.layers import Shapes
 
 from napari_fcdd.data.area import Area
 from napari_fcdd.errors import UsageError
-from napari_fcdd.gui import layers
 from napari_fcdd.gui.controls import row, text
+from napari_fcdd.gui.viewer import layers
 
 if TYPE_CHECKING:
     from napari_fcdd.gui.review.page import ReviewPage
 
-_LAYERS = {"keep": ("area to inspect", "#2ecc71"), "leave_out": ("area left out", "#9aa0a6")}
+_LAYERS: dict[str, tuple[str, ...]] = {
+    "keep": ("area to inspect", "#2ecc71"),
+    "leave_out": ("area left out", "#ffffff", "#5f6368c0"),
+}
 
 
 class AreaForm(widgets.Container):

@@ -14,9 +14,9 @@ from napari_fcdd.data.manifest import MOST_TYPES, Entry
 from napari_fcdd.data.regions import Region
 from napari_fcdd.data.strokes import ACCEPTABLE, FIRST_TYPE, IGNORE, UNPAINTED
 from napari_fcdd.errors import UsageError
-from napari_fcdd.gui import layers
-from napari_fcdd.gui.picture import Picture
-from napari_fcdd.gui.source import Source
+from napari_fcdd.gui.viewer import layers
+from napari_fcdd.gui.viewer.picture import Picture
+from napari_fcdd.gui.viewer.source import Source
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.project.store import Project
 

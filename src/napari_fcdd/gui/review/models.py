@@ -55,7 +55,11 @@ class ProjectModels(QObject):
         project.saver.check()
         project.flush()
         old = workspace.model
-        settings = _settings(old.header, project.manifest.weights) if old else first_settings
+        settings = (
+            _settings(old.header, self.current.weights if self.current else None)
+            if old
+            else first_settings
+        )
 
         def done(model: ModelRef) -> None:
             workspace.adopt(model)
@@ -76,8 +80,6 @@ class ProjectModels(QObject):
         version = self.versions.of(workspace.model)
         with workspace.reporting():
             if version is None and not project.saver.obstacle:
-                if weights := workspace.model.header.recipe.weights:
-                    project.configure(weights=str(weights.absolute()))
                 version = self.versions.add(workspace.model)
                 workspace.rename_model(self.versions.open(version))
         if version is not self.current:

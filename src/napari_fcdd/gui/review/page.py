@@ -13,7 +13,8 @@ from napari_fcdd.data.result import GOOD
 from napari_fcdd.data.strokes import ACCEPTABLE
 from napari_fcdd.errors import UsageError
 from napari_fcdd.gui import recent
-from napari_fcdd.gui.controls import Page, column, folded, holder, later, path_of, row, text
+from napari_fcdd.gui.controls import Page, column, folded, holder, later, lead, path_of, row, text
+from napari_fcdd.gui.pages.train import TrainPage
 from napari_fcdd.gui.review.area_form import AreaForm
 from napari_fcdd.gui.review.feature_map import FeatureMap
 from napari_fcdd.gui.review.project_form import ProjectForm
@@ -21,12 +22,12 @@ from napari_fcdd.gui.review.queue_view import QueueView
 from napari_fcdd.gui.review.review import Review
 from napari_fcdd.gui.review.versions_form import VersionsForm
 from napari_fcdd.gui.review.wording import about_image, about_queue
-from napari_fcdd.gui.train_page import TrainPage
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.project.queue import ORDERS
 from napari_fcdd.project.store import MARKS, Project
 
 _NEW_TYPE = "a new type…"
+_SPLITS = [("training image", "train"), ("test image", "test"), ("unused image", "unused")]
 _TOOLS = {"Brush": "paint", "Polygon": "polygon", "Box": "box", "Erase": "erase", "Pan": "pan_zoom"}
 
 
@@ -65,7 +66,9 @@ class ReviewPage(Page):
         self.jump = self._key(
             "Jump", "J", "Zoom to the next proposed region.", lambda: self.opened().jump()
         )
-        self.accept = self._key("Accept", "A", "Paint the yellow region as a defect.", self._accept)
+        self.accept = self._key(
+            "Accept", "A", "Paint the region outlined in white as a defect.", self._accept
+        )
         self.reject = self._key(
             "Reject",
             "R",
@@ -75,14 +78,15 @@ class ReviewPage(Page):
         self.complete = widgets.CheckBox(
             text="Complete (C)", tooltip="Every defect is painted, so the rest is sound."
         )
-        self.test = widgets.CheckBox(
-            text="Test image", tooltip="Measured on, and never learnt from."
+        self.split = widgets.ComboBox(
+            choices=_SPLITS, tooltip="A test image is measured on, and never learnt from."
         )
         self.retrain = self.action(
             "Retrain (T)", "Learn from every label and stroke.", self._retrain, needs_model=False
         )
         self.files, self.area = ProjectForm(self), AreaForm(self)
         self.versions, self.feature_map = VersionsForm(self), FeatureMap(self)
+        lead(self.retrain, self.files.create)
         self.previous.max_width = self.undo.max_width = 30
         self.desk = column(
             row(self.order, self.counts),
@@ -92,7 +96,7 @@ class ReviewPage(Page):
             row(widgets.Label(value="Paint as"), self.paint_as, self.complete),
             row(*self.tools.values()),
             row(self.jump, self.accept, self.reject),
-            row(self.retrain, self.test),
+            row(self.retrain, self.split),
             self.versions.headline,
             folded("Versions", self.versions),
             folded("Area to inspect", self.area),
@@ -113,7 +117,7 @@ class ReviewPage(Page):
         self.order.native.activated.connect(lambda: self.opened().set_order(self.order.value))
         self.paint_as.native.activated.connect(self._choose_paint)
         self.complete.native.clicked.connect(lambda on: self._change(complete=on))
-        self.test.native.clicked.connect(lambda on: self._change(split="test" if on else "train"))
+        self.split.native.activated.connect(lambda: self._change(split=self.split.value))
         workspace.pixel_size_changed.connect(self._keep_pixel_size)
         train.data.images.line_edit.changed.connect(self._suggest_images)
 
@@ -149,6 +153,7 @@ class ReviewPage(Page):
     def close_project(self) -> None:
         if self.review:
             self.review.close()
+            self.workspace.findings.clear()
             self.review, self.workspace.reviewing = None, False
             self.queue.attach(None)
             self.feature_map.forget()
@@ -213,8 +218,11 @@ class ReviewPage(Page):
         review.step(1)
 
     def _change(self, **fields: Any) -> None:
+        review = self.opened()
         with self.workspace.reporting():
-            self.opened().project.change([self.opened().shown_entry()], **fields)
+            # An image that cannot be read is never on screen, but must be possible to set aside.
+            entry = review.current if "split" in fields and review.current else review.shown_entry()
+            review.project.change([entry], **fields)
         self._refresh()
 
     def _retrain(self) -> None:
@@ -236,7 +244,8 @@ class ReviewPage(Page):
         self.counts.value = about_queue(review)
         if review.current:
             self.complete.value = review.current.complete
-            self.test.value = review.current.split == "test"
+            if not self.split.native.view().isVisible():
+                self.split.value = review.current.split
 
     def _refresh(self) -> None:
         if self.review:

@@ -10,7 +10,7 @@ from qtpy.QtGui import QImage
 
 from napari_fcdd.data.images import Image, as_bytes, read_image
 from napari_fcdd.errors import InputError
-from napari_fcdd.gui.picture import Picture
+from napari_fcdd.gui.viewer.picture import Picture
 
 THUMBNAIL = (96, 64)  # width and height
 _KEPT_THUMBNAILS = 3000

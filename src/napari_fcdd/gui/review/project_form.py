@@ -13,7 +13,7 @@ from napari_fcdd.data.manifest import FILE_NAME, is_project
 from napari_fcdd.errors import FcddError, UsageError
 from napari_fcdd.gui import recent
 from napari_fcdd.gui.controls import column, form, path_field, path_of, row, text
-from napari_fcdd.gui.source import Source
+from napari_fcdd.gui.viewer.source import FILE, Source
 from napari_fcdd.methods import LabelFormat
 from napari_fcdd.progress import Listener, Progress
 from napari_fcdd.project import intake
@@ -215,7 +215,7 @@ class ProjectForm:
 def _file_of(source: Source) -> Path | None:
     """The layer's file, if that holds just what the layer shows."""
     layer = source.layer
-    path = Path(layer.source.path or "")
+    path = Path(layer.source.path or layer.metadata.get(FILE, ""))
     try:
         plain = (
             layer.ndim == 2 and is_image(path) and sorted(image_shape(path)) == sorted(source.shape)

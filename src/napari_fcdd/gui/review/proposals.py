@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_fcdd.data.regions import Region, find_regions
 from napari_fcdd.data.result import GOOD, Result
-from napari_fcdd.gui.findings import MOST_OUTLINES
+from napari_fcdd.gui.viewer.findings import MOST_OUTLINES
 from napari_fcdd.project.queue import Card
 
 _SPOT_RADIUS = 12

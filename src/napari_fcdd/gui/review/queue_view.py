@@ -111,7 +111,7 @@ class _CardPainter(QStyledItemDelegate):
         value = card.score and card.score.value
         colour = {GOOD: GOOD_COLOUR, DEFECT: DEFECT_COLOUR}.get(card.verdict, DOUBT_COLOUR)
         said = f"{'' if value is None else f'{value:.2g}'} {card.reason or card.verdict}"
-        known = (card.label or "unlabelled") + " ✓" * entry.complete
+        known = (f"label: {card.label}" if card.label else "unlabelled") + " ✓" * entry.complete
         lines = (said.strip(), QColor(colour)), (known, option.palette.text().color())
         for number, (words, ink) in enumerate(lines):
             line = QRect(box.x(), box.y() + THUMBNAIL[1] + number * _LINE, box.width(), _LINE)

@@ -9,7 +9,6 @@ from napari_fcdd.data.manifest import Entry
 from napari_fcdd.data.regions import Region
 from napari_fcdd.data.result import Result
 from napari_fcdd.errors import UsageError, describe
-from napari_fcdd.gui.findings import Findings
 from napari_fcdd.gui.review.canvas import Canvas
 from napari_fcdd.gui.review.models import ProjectModels
 from napari_fcdd.gui.review.pictures import Pictures
@@ -43,7 +42,7 @@ class Review(QObject):
         self._places: dict[int, int] = {}
         self._visited: set[int] = set()
         self._relabelled: list[list[tuple[Entry, str | None, bool]]] = []
-        self._findings, self._pictures = Findings(workspace.overlays), Pictures()
+        self._findings, self._pictures = workspace.findings, Pictures()
         self._saving_failed = self._jumped = False
         self._watch = QTimer(self)
 
@@ -75,7 +74,6 @@ class Review(QObject):
         self.release()
         self.workspace.threshold_changed.disconnect(self._propose)
         self.models.stop()
-        self._findings.clear()
         self.canvas.close()
 
     @property
@@ -171,7 +169,7 @@ class Review(QObject):
             raise UsageError("The model proposes nothing more on this image.")
         self.chosen, self._jumped = (self.chosen + self._jumped) % len(self.proposals), True
         self.workspace.overlays.zoom_to(self.canvas.source, self.proposals[self.chosen].box)
-        self._findings.outline(self.proposals, self.chosen)
+        self._findings.outline(self.canvas.source, self.proposals, self.chosen)
         self.changed.emit()
 
     def _remember(self, **fields: object) -> None:
@@ -204,7 +202,7 @@ class Review(QObject):
             if self.result and model:
                 self._findings.show(canvas.source, self.result, model.header.display_range)
             else:
-                self._findings.blank()
+                self._findings.blank(canvas.source)
             self._propose()
 
     def _propose(self) -> None:
@@ -212,7 +210,7 @@ class Review(QObject):
         if entry and result and self.canvas.intact:
             self.proposals = propose(result, self.card(entry), self.canvas.is_painted)
         self.chosen = min(self.chosen, max(len(self.proposals) - 1, 0))
-        self._findings.outline(self.proposals, self.chosen)
+        self._findings.outline(self.canvas.source, self.proposals, self.chosen)
         self.changed.emit()
 
     def _watch_saving(self) -> None:

@@ -1,4 +1,4 @@
-"""Step 4: compare explainers side by side, with numbers."""
+"""Explain: compare explainers side by side, with numbers."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, get_args
@@ -9,10 +9,10 @@ from napari.layers import Labels
 
 from napari_fcdd.data.explanation import Explanation
 from napari_fcdd.errors import UsageError
-from napari_fcdd.gui import layers
-from napari_fcdd.gui.controls import Page, Ticks, fill_table, folded, form, row, table, text
-from napari_fcdd.gui.network_form import NetworkForm
-from napari_fcdd.gui.source import Source
+from napari_fcdd.gui.controls import Page, Ticks, fill_table, folded, form, lead, row, table, text
+from napari_fcdd.gui.pages.network_form import NetworkForm
+from napari_fcdd.gui.viewer import layers
+from napari_fcdd.gui.viewer.source import Source
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.methods import METHODS, Fill, methods_for
 
@@ -70,6 +70,7 @@ class ExplainPage(Page):
         self.compare = self.action(
             "Compare", "Explain the selected image in each ticked way.", self._compare
         )
+        lead(self.compare)
         self.export = self.action(
             "Save figure…", "Write the comparison as PNG, PDF or SVG.", self._export
         )

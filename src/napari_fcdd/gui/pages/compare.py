@@ -16,6 +16,7 @@ from napari_fcdd.gui.controls import (
     Ticks,
     fill_table,
     form,
+    lead,
     path_field,
     path_of,
     row,
@@ -61,6 +62,7 @@ class ComparePage(Page):
         self.report = self.action(
             "Save report…", "The table and the plots.", self._report, needs_model=False
         )
+        lead(self.compare)
         self.table = table(170)
         self.table.tooltip = "Click a heading to sort."
         self.table.native.verticalHeader().hide()
@@ -90,7 +92,7 @@ class ComparePage(Page):
         self.league = None
         self.workspace.runner.submit(
             "compare_models",
-            lambda _: None,
+            self._finish,
             self._add,
             train=data,
             test=test,
@@ -115,6 +117,12 @@ class ComparePage(Page):
         self.choice.reset_choices()
         self.choice.visible = bool(self._plots)
         self._draw()
+
+    def _finish(self, league: "League") -> None:
+        if failed := [f"{other.name}: {other.error}" for other in league.rows if other.error]:
+            self.workspace.complain("\n".join(failed))
+        else:
+            self.workspace.say("Select a row and press Use model to go on with it.")
 
     def _draw(self) -> None:
         if self.choice.value in self._plots:

@@ -7,7 +7,7 @@ import numpy as np
 from napari.layers import Image as ImageLayer
 
 from napari_fcdd.data.images import Image, display_limits
-from napari_fcdd.gui.source import PIXEL_SIZE
+from napari_fcdd.gui.viewer.source import FILE, PIXEL_SIZE
 
 _LONGEST_PLAIN = 8192  # pixels; a graphics card may not take a longer texture
 _IN_MEMORY = 6000
@@ -31,13 +31,17 @@ class Picture:
         levels[-1] = np.asarray(levels[-1])
         return cls(image, levels, display_limits(levels[-1][::2, ::2]))
 
+    @property
+    def _metadata(self) -> dict[str, Any]:
+        return {FILE: self.image.name, PIXEL_SIZE: self.image.pixel_size}
+
     def layer(self) -> ImageLayer:
         return ImageLayer(
             self.levels if self.levels[1:] else self.levels[0],
             name=self.image.name,
             rgb=self.image.pixels.shape[2] == 3,
             contrast_limits=self.limits,
-            metadata={PIXEL_SIZE: self.image.pixel_size},
+            metadata=self._metadata,
         )
 
     def fits(self, layer: ImageLayer) -> bool:
@@ -47,6 +51,7 @@ class Picture:
 
     def put_in(self, layer: ImageLayer) -> None:
         """An 8-bit layer keeps the contrast that the user has set."""
-        layer.data, layer.metadata[PIXEL_SIZE] = self.levels[0], self.image.pixel_size
+        layer.data = self.levels[0]
+        layer.metadata |= self._metadata
         if layer.data.dtype != np.uint8:
             layer.contrast_limits_range = layer.contrast_limits = self.limits

@@ -15,14 +15,14 @@ from napari_fcdd.data.regions import Region
 from napari_fcdd.data.result import GOOD, MEASURED, Result
 from napari_fcdd.data.tables import csv_writer
 from napari_fcdd.errors import UsageError
-from napari_fcdd.gui import layers
-from napari_fcdd.gui.batch_form import BatchForm
-from napari_fcdd.gui.controls import Page, column, fill_table, folded, later, row, table, text
-from napari_fcdd.gui.findings import MOST_OUTLINES, Findings
-from napari_fcdd.gui.picture import Picture
-from napari_fcdd.gui.source import Source
-from napari_fcdd.gui.stack_form import StackForm
-from napari_fcdd.gui.threshold_form import ThresholdForm
+from napari_fcdd.gui.controls import Page, column, fill_table, folded, later, lead, row, table, text
+from napari_fcdd.gui.pages.batch_form import BatchForm
+from napari_fcdd.gui.pages.stack_form import StackForm
+from napari_fcdd.gui.pages.threshold_form import ThresholdForm
+from napari_fcdd.gui.viewer import layers
+from napari_fcdd.gui.viewer.findings import MOST_OUTLINES
+from napari_fcdd.gui.viewer.picture import Picture
+from napari_fcdd.gui.viewer.source import Source
 from napari_fcdd.gui.workspace import Workspace
 
 
@@ -31,7 +31,7 @@ class InspectPage(Page):
         super().__init__(workspace)
         self.result: Result | None = None
         self._source: Source | None = None
-        self._findings = Findings(workspace.overlays)
+        self._findings = workspace.findings
         self._cells_so_far: np.ndarray | None = None
         self.inspect = self.action("Inspect image", "Judge the selected image layer.", self.run)
         self.open = self.action(
@@ -45,6 +45,7 @@ class InspectPage(Page):
             "Show or hide, beside the source, what a model that shrinks its images sees.",
             self._toggle_input,
         )
+        lead(self.inspect)
         self.verdict, self.details = text(), text()
         self.threshold = ThresholdForm(workspace)
         self.pixel_size = widgets.LineEdit(tooltip="Gives the defects' sizes in µm.")
@@ -84,7 +85,8 @@ class InspectPage(Page):
 
     def _clear(self) -> None:
         self.result = None
-        self._findings.clear()
+        if not self.workspace.reviewing:  # the review keeps the layers up to date itself
+            self._findings.clear()
         self.workspace.overlays.clear(self)
         self.verdict.visible = self._measures.visible = False
         self.details.value = "Open an image, select its layer, and press Inspect image."
@@ -143,7 +145,7 @@ class InspectPage(Page):
         self.sizes.value = (
             f"{result.area_fraction or 0:.3%} of the area. Lengths in {unit}: {', '.join(bins)}."
         )
-        self._findings.outline(result.regions)
+        self._findings.outline(self._source, result.regions)
 
     def _zoom(self, line: int, *_: int) -> None:
         present = self._source and self.workspace.overlays.has(self._source.layer)

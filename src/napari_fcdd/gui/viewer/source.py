@@ -18,7 +18,7 @@ from napari_fcdd.data.formats import stated_pixel_size
 from napari_fcdd.data.images import Image, from_array
 from napari_fcdd.errors import InputError
 
-PIXEL_SIZE = "µm per pixel"  # in a layer's metadata
+FILE, PIXEL_SIZE = "file", "µm per pixel"  # in a layer's metadata
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Step 3: measure the model on labelled images."""
+"""Evaluate: measure the model on labelled images."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from magicgui import widgets
 
 from napari_fcdd.errors import UsageError
-from napari_fcdd.gui.controls import Page, fill_table, folded, form, row, table, text
-from napari_fcdd.gui.data_form import DataForm
+from napari_fcdd.gui.controls import Page, fill_table, folded, form, lead, row, table, text
+from napari_fcdd.gui.pages.data_form import DataForm
 from napari_fcdd.gui.plot import Plot
 from napari_fcdd.gui.workspace import Workspace
 
@@ -44,6 +44,7 @@ class EvaluatePage(Page):
             self._cross_validate,
             needs_model=False,
         )
+        lead(self.evaluate)
         self.headline = text()
         self.choice = widgets.ComboBox(choices=lambda _: list(self._plots), visible=False)
         self.plot = Plot(workspace.viewer, 220)

@@ -8,7 +8,7 @@ from napari.layers import Shapes
 
 from napari_fcdd.errors import UsageError
 from napari_fcdd.gui.controls import form, path_field, path_of
-from napari_fcdd.gui.layers import drawing_layer
+from napari_fcdd.gui.viewer.layers import drawing_layer
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.recipe import BACKBONES, Recipe, Rule
 

@@ -3,12 +3,12 @@
 import numpy as np
 from napari.layers import Labels, Vectors
 
-from napari_fcdd.data.colours import DOUBT_COLOUR, OUTLINE_COLOUR
+from napari_fcdd.data.colours import OUTLINE_COLOUR
 from napari_fcdd.data.regions import Region
 from napari_fcdd.data.result import Result
-from napari_fcdd.gui import layers
-from napari_fcdd.gui.overlays import Overlays
-from napari_fcdd.gui.source import Source
+from napari_fcdd.gui.viewer import layers
+from napari_fcdd.gui.viewer.overlays import Overlays
+from napari_fcdd.gui.viewer.source import Source
 
 MOST_OUTLINES = 200  # a very low threshold makes thousands
 
@@ -26,7 +26,7 @@ class Findings:
 
     def show(self, source: Source, result: Result, limits: layers.Pair) -> None:
         if result.cells is None or result.geometry is None:
-            self.blank()
+            self.clear()
             return
         cells, geometry = result.cells, result.geometry
         large = layers.is_large(geometry)
@@ -50,13 +50,15 @@ class Findings:
         self._overlays.add(self, self._outlines, source)
         self._fit_line_width()
 
-    def outline(self, regions: list[Region], chosen: int | None = None) -> None:
-        if self._outlines is None or self._source is None:
+    def outline(
+        self, source: Source | None, regions: list[Region], chosen: int | None = None
+    ) -> None:
+        if self._outlines is None or self._source is None or source != self._source:
             return
         borders = [layers.outlines(self._source, [region]) for region in regions[:MOST_OUTLINES]]
         self._outlines.data = np.concatenate([layers.outlines(self._source, []), *borders])
-        if borders and chosen is not None:
-            colours = [DOUBT_COLOUR if n == chosen else OUTLINE_COLOUR for n in range(len(borders))]
+        if borders:
+            colours = ["#ffffff" if n == chosen else OUTLINE_COLOUR for n in range(len(borders))]
             self._outlines.edge_color = np.repeat(colours, [len(b) for b in borders]).tolist()
 
     def reveal(self) -> None:
@@ -65,14 +67,14 @@ class Findings:
         for layer in self._overlays.of(self):
             layer.visible = True
 
-    def blank(self) -> None:
-        """Show nothing, until the next result."""
-        if self._heat and self._source and self._heat.layer.data.size > 4:
+    def blank(self, source: Source) -> None:
+        """Show nothing on `source`, until its next result."""
+        if self._heat and source == self._source and self._heat.layer.data.size > 4:
             if self._heat.layer.multiscale:
                 self.clear()
             else:
-                self._heat.layer.data = self._source.lifted(np.zeros((2, 2), np.float32))
-        self.outline([])
+                self._heat.layer.data = source.lifted(np.zeros((2, 2), np.float32))
+        self.outline(source, [])
 
     def clear(self) -> None:
         self._source = self._heat = self._outlines = None

@@ -4,9 +4,9 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Layer
 from qtpy.QtCore import QTimer
 
-from napari_fcdd.gui.layers import Panel, show_name
-from napari_fcdd.gui.overlays import Overlays
-from napari_fcdd.gui.source import Source
+from napari_fcdd.gui.viewer.layers import Panel, show_name
+from napari_fcdd.gui.viewer.overlays import Overlays
+from napari_fcdd.gui.viewer.source import Source
 
 
 class Gallery:

@@ -8,10 +8,10 @@ from magicgui import widgets
 
 from napari_fcdd.data.colours import GOOD_COLOUR
 from napari_fcdd.data.explanation import Activations, Explanation, cell_text
-from napari_fcdd.gui import layers
 from napari_fcdd.gui.controls import Page, form, row
 from napari_fcdd.gui.plot import Plot
-from napari_fcdd.gui.source import Source
+from napari_fcdd.gui.viewer import layers
+from napari_fcdd.gui.viewer.source import Source
 
 
 class NetworkForm(widgets.Container):

@@ -1,4 +1,4 @@
-"""Step 1: train a model, or load one."""
+"""Train: make a model, or load one."""
 
 from typing import Any
 
@@ -6,10 +6,10 @@ from magicgui import widgets
 
 from napari_fcdd.data.colours import GOOD_COLOUR
 from napari_fcdd.errors import UsageError
-from napari_fcdd.gui.controls import Page, folded, form, later, path_field, path_of, row, text
-from napari_fcdd.gui.data_form import DataForm
+from napari_fcdd.gui.controls import Page, folded, form, later, lead, path_field, path_of, row, text
+from napari_fcdd.gui.pages.data_form import DataForm
+from napari_fcdd.gui.pages.recipe_form import RecipeForm
 from napari_fcdd.gui.plot import Plot
-from napari_fcdd.gui.recipe_form import RecipeForm
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.methods import comma_list
 from napari_fcdd.progress import Progress
@@ -30,6 +30,7 @@ class TrainPage(Page):
             self._choose_model,
             needs_model=False,
         )
+        lead(self.train)
         self.losses: list[float] = []
         self.curve = Plot(workspace.viewer, 130)
         self.foreign = _ImportForm(self)

@@ -14,7 +14,7 @@ from napari_fcdd.data.explanation import Explanation
 from napari_fcdd.data.geometry import Geometry, Grid
 from napari_fcdd.data.regions import Region
 from napari_fcdd.data.result import Result
-from napari_fcdd.gui.source import Source
+from napari_fcdd.gui.viewer.source import Source
 
 _LONGEST_RENDERED = 4096  # pixels
 _COARSEST = 512  # cells
@@ -174,11 +174,11 @@ def _colours(signed: bool) -> Colormap:
     return Colormap(list(stops.values()), controls=list(stops), name=title)
 
 
-def drawing_layer(source: Source, name: str, colour: str) -> Shapes:
+def drawing_layer(source: Source, name: str, colour: str, face: str = "transparent") -> Shapes:
     return Shapes(
         ndim=source.layer.ndim,
         name=name,
-        face_color="transparent",
+        face_color=face,
         edge_color=colour,
         edge_width=max(source.shape) / 400,
         **source.placement(),

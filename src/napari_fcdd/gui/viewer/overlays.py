@@ -15,8 +15,8 @@ from qtpy.QtCore import QTimer
 from napari_fcdd.data.formats import needs_interpreting
 from napari_fcdd.data.images import read_image
 from napari_fcdd.errors import UsageError
-from napari_fcdd.gui.layers import Pair
-from napari_fcdd.gui.source import Source
+from napari_fcdd.gui.viewer.layers import Pair
+from napari_fcdd.gui.viewer.source import Source
 
 _TRANSFORMS = ("scale", "rotate", "shear", "translate", "affine", "units")
 

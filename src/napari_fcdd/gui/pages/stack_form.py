@@ -9,10 +9,10 @@ from napari.layers import Vectors
 
 from napari_fcdd.data.result import Result, tally_text
 from napari_fcdd.errors import UsageError
-from napari_fcdd.gui import layers
 from napari_fcdd.gui.controls import Page, fill_table, later, table, text
-from napari_fcdd.gui.findings import MOST_OUTLINES
-from napari_fcdd.gui.source import Source
+from napari_fcdd.gui.viewer import layers
+from napari_fcdd.gui.viewer.findings import MOST_OUTLINES
+from napari_fcdd.gui.viewer.source import Source
 
 
 class StackForm(widgets.Container):

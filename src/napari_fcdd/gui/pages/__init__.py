@@ -1,0 +1,1 @@
+"""The dock's pages, and the forms on them."""

@@ -1,0 +1,1 @@
+"""What the dock reads from the viewer, and what it draws there."""
