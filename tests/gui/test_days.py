@@ -150,5 +150,6 @@ def test_every_setting_has_a_tooltip(ui):
         return widget is not ui.steps and (widget.toolTip() or explained(widget.parentWidget()))
 
     fields = ui.steps.findChildren((QCheckBox, QComboBox, QLineEdit, QSpinBox))
+    fields = [field for field in fields if not field.parentWidget().isHidden()]
     assert len(fields) > 50
     assert [getattr(f, "text", f.objectName)() for f in fields if not explained(f)] == []

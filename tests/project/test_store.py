@@ -85,7 +85,7 @@ def test_a_painted_defect_outweighs_good_until_it_is_undone(project):
     height=st.integers(1, 700),
     width=st.integers(1, 700),
     seed=st.integers(0, 99),
-    name=st.text(min_size=1).map(lambda text: f"x{text}".strip()),
+    name=st.text(min_size=1).map(lambda text: " ".join(f"x{text}".split())),
 )
 def test_whatever_is_stored_comes_back(tmp_path_factory, height, width, seed, name):
     root = tmp_path_factory.mktemp("trip")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
 Window = tuple[slice, slice]
 WHOLE: Window = (slice(None), slice(None))
@@ -73,7 +73,7 @@ class Geometry:
         area = np.outer(rows.sum(axis=0), columns.sum(axis=0))
         return covered @ columns / np.maximum(area, 1e-6)
 
-    def _weights(self, axis: int, count: int, span: slice) -> sparse.csr_array:
+    def _weights(self, axis: int, count: int, span: slice) -> "scipy.sparse.csr_array":
         """The (pixels, cells) matrix that interpolates along one axis."""
         pixels = np.arange(self.source[axis])[span]
         position = (pixels - self.centre(0, 0)[axis]) / self.cell_size[axis]
@@ -87,7 +87,7 @@ class Geometry:
         # Normalised, so that a defect in a corner shows at full strength.
         weights /= weights.sum(axis=1, keepdims=True)
         weights[(pixels < self.crop[axis]) | (pixels >= self.crop[axis] + self.crop[axis + 2])] = 0
-        return sparse.csr_array(
+        return scipy.sparse.csr_array(
             (
                 weights.astype(np.float32).ravel(),
                 cells.clip(0, count - 1).ravel(),

@@ -54,7 +54,7 @@ def save_overlay(path: Path, image: Image, result: Result, limits: tuple[float, 
         picture.paste(colours, mask=colours)
     pen = PIL.ImageDraw.Draw(picture)
     for region in result.regions:
-        for border in polygons.trace(region.mask, 0.6):
+        for border in polygons.trace(region.mask):
             points = (border + region.box[:2])[:, ::-1] / step
             pen.line(points.ravel().tolist(), OUTLINE_COLOUR, width=1 + max(picture.size) // 1500)
     with replacing(path, durable=False) as scratch:

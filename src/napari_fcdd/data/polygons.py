@@ -4,9 +4,9 @@ import warnings
 from typing import Any
 
 import numpy as np
+import skimage
 from numpy.typing import ArrayLike, NDArray
 from pycocotools import mask as coco
-from skimage.measure import approximate_polygon, find_contours
 
 from napari_fcdd.data.geometry import Window
 
@@ -39,10 +39,16 @@ def encode_runs(mask: Mask) -> dict[str, Any]:
     return {"size": runs["size"], "counts": runs["counts"].decode()}
 
 
-def trace(mask: Mask, tolerance: float = 0.01) -> list[NDArray[np.float64]]:
+def trace(mask: Mask) -> list[NDArray[np.float64]]:
     """The closed borders of `mask`, longest first: outlines, and the rims of holes."""
-    borders = find_contours(np.pad(mask, 1), 0.5, fully_connected="high")
-    return [approximate_polygon(border, tolerance) - 1 for border in sorted(borders, key=len)[::-1]]
+    borders = skimage.measure.find_contours(np.pad(mask, 1), 0.5, fully_connected="high")
+    return [_corners(border) - 1 for border in sorted(borders, key=len)[::-1]]
+
+
+def _corners(border: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Without the points that lie on a straight run."""
+    turns = np.diff(border, n=2, axis=0).any(axis=1)
+    return border[np.pad(turns, 1, constant_values=True)]
 
 
 def box_corners(top: float, left: float, bottom: float, right: float) -> NDArray[np.float64]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage, spatial
 
 from napari_fcdd.data.geometry import Geometry, Window
 
@@ -45,9 +45,9 @@ def find_regions(
     Only the surroundings of such cells are upsampled, so the cost does not grow with the image.
     """
     reach = 1 + int(3 * geometry.grid.spread / geometry.grid.stride)
-    warm = ndimage.maximum_filter(cells > _OUTLINE * level, 2 * reach + 1)
-    groups, _ = ndimage.label(warm, _TOUCHING)
-    extents = ndimage.find_objects(groups)
+    warm = scipy.ndimage.maximum_filter(cells > _OUTLINE * level, 2 * reach + 1)
+    groups, _ = scipy.ndimage.label(warm, _TOUCHING)
+    extents = scipy.ndimage.find_objects(groups)
     regions, own = [], np.zeros_like(cells)
     for group in np.unique(groups[cells > level]):
         extent = extents[group - 1]
@@ -56,7 +56,7 @@ def find_regions(
         rows, columns = (slice(span.start, span.stop, step) for span in window)
         own[extent] = np.where(groups[extent] == group, cells[extent], 0)
         heat = geometry.render(own, (rows, columns))
-        own[extent] = ndimage.maximum_filter(own[extent], _CREST)
+        own[extent] = scipy.ndimage.maximum_filter(own[extent], _CREST)
         crest = geometry.render(own, (rows, columns))
         own[extent] = 0
         for mask, box, peak in _outlines(heat, crest, level):
@@ -72,15 +72,15 @@ def _outlines(
     """Each warm area that is hot somewhere, without the skirt that a strong defect spreads."""
     # Upsampling can blunt a peak, which must not make its region vanish.
     hot = min(level, float(heat.max()) * 0.999)
-    labels, _ = ndimage.label(heat > _OUTLINE * hot, _TOUCHING)
-    boxes = ndimage.find_objects(labels)
+    labels, _ = scipy.ndimage.label(heat > _OUTLINE * hot, _TOUCHING)
+    boxes = scipy.ndimage.find_objects(labels)
     for label in np.unique(labels[heat > hot]):
         box = boxes[label - 1]
         warm = labels[box] == label
         peak = float(heat[box][warm].max())
         core = warm & (heat[box] >= _SKIRT * np.minimum(crest[box], peak))
-        mask = warm & ndimage.binary_fill_holes(core)
-        (tight,) = ndimage.find_objects(mask.view(np.uint8))
+        mask = warm & scipy.ndimage.binary_fill_holes(core)
+        (tight,) = scipy.ndimage.find_objects(mask.view(np.uint8))
         rows, columns = (
             slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, tight, strict=True)
         )
@@ -125,14 +125,16 @@ def _measure(
     ends = mask.argmax(axis=1), width - mask[:, ::-1].argmax(axis=1)
     corners = np.array([(np.arange(height) + edge, end) for edge in (0, 1) for end in ends])
     corners = corners[..., mask.any(axis=1)].transpose(0, 2, 1).reshape(-1, 2)
-    hull = corners[spatial.ConvexHull(corners).vertices]
+    hull = corners[scipy.spatial.ConvexHull(corners).vertices]
     area = int(mask.sum())
     return Region(
         box=(*corner, corner[0] + height, corner[1] + width),
         area=area,
-        length=float(spatial.distance.pdist(hull).max()),
+        length=float(scipy.spatial.distance.pdist(hull).max()),
         peak=peak,
         area_um2=area * pixel_size[0] * pixel_size[1] if pixel_size else None,
-        length_um=float(spatial.distance.pdist(hull * pixel_size).max()) if pixel_size else None,
+        length_um=float(scipy.spatial.distance.pdist(hull * pixel_size).max())
+        if pixel_size
+        else None,
         mask=mask,
     )

@@ -4,8 +4,8 @@ import math
 from typing import get_args
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import expit, stdtrit
 
 from napari_fcdd.errors import UsageError
 from napari_fcdd.header import Calibration, Threshold
@@ -60,7 +60,8 @@ def _bound(ascending: Scores, share: float) -> float:
     if rank <= count:
         return float(ascending[rank - 1]) + 1e-6
     # Too few to tell: go on from the greatest, as the tail of Student's t would.
-    further = np.diff(stdtrit(max(count - 1, 2), [count / (count + 1), 1 - max(share, 1e-3)]))[0]
+    chances = [count / (count + 1), 1 - max(share, 1e-3)]
+    further = np.diff(scipy.special.stdtrit(max(count - 1, 2), chances))[0]
     spread = ascending.std(ddof=1) if count > 2 else 1
     return float(ascending[-1] + max(further, 0) * spread) + 1e-6
 
@@ -77,7 +78,8 @@ def _balanced(good: Scores, bad: Scores) -> float:
     gap = abs(np.median(bad) - np.median(good))
     blur = max(0.4 * gap / math.sqrt(good.size + bad.size), 1e-3)  # more scores need less
     candidates = np.linspace(np.median(good), max(good[-1], np.median(bad)), 512)[:, None]
-    errors = expit((good - candidates) / blur).mean(1) + expit((candidates - bad) / blur).mean(1)
+    step = scipy.special.expit
+    errors = step((good - candidates) / blur).mean(1) + step((candidates - bad) / blur).mean(1)
     return _score(candidates[errors.argmin(), 0])
 
 

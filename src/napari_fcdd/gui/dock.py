@@ -1,11 +1,13 @@
 """The dock: the current model, one tab per step, and the running job."""
 
+import importlib
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 from magicgui import widgets
 from napari.viewer import Viewer
-from qtpy.QtCore import Qt
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtGui import QShowEvent
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import QScrollArea, QSizePolicy, QTabWidget, QVBoxLayout, QWidget
@@ -21,7 +23,15 @@ from napari_fcdd.gui.review.page import ReviewPage
 from napari_fcdd.gui.status import Status
 from napari_fcdd.gui.workspace import Workspace
 
+_SLOW_IMPORTS = ("scipy.sparse", "scipy.ndimage", "scipy.spatial", "matplotlib.figure")
+
 _open: dict[int, "Steps"] = {}
+
+
+def _import_ahead() -> None:
+    """These would delay the dock's opening, or else stall the window at the first result."""
+    for name in _SLOW_IMPORTS:
+        importlib.import_module(name)
 
 
 class Dock(QWidget):
@@ -91,6 +101,7 @@ class Steps(QWidget):
             window.destroyed.connect(lambda: runner.close())
             window.destroyed.connect(lambda: _open.pop(key, None))
             runner.warm_up()
+            QTimer.singleShot(0, threading.Thread(target=_import_ahead).start)
             # Napari frees a removed layer's buffers in whichever OpenGL context Qt used last, and
             # Mesa then crashes at the next draw.
             for canvas in window.findChildren(QOpenGLWidget):

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 import napari
 from qtpy.QtCore import QTimer
 
-from napari_fcdd import demo
-
 if TYPE_CHECKING:
     from napari_fcdd.gui.dock import Steps
 
@@ -37,6 +35,8 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[Any]] | None:
 
 def open_sample() -> list[Any]:
     """Give napari the photo, then train on others like it; its heat map follows."""
+    from napari_fcdd import demo
+
     if viewer := napari.current_viewer():
 
         def train() -> None:

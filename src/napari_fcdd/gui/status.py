@@ -13,7 +13,7 @@ from napari_fcdd.progress import Progress
 class Status(widgets.Container):
     def __init__(self, workspace: Workspace) -> None:
         self.message = text()
-        self.bar = widgets.ProgressBar(max=0)
+        self.bar = widgets.ProgressBar(max=0, tooltip="The running job.")
         self.cancel = widgets.PushButton(text="Cancel", tooltip="Abandon the running job.")
         self.stop = widgets.PushButton(text="Stop", tooltip="End here, and keep the result so far.")
         self._running = row(self.bar, self.stop, self.cancel)

@@ -175,7 +175,7 @@ class Project:
         return [*MARKS, *self.manifest.types][value - ACCEPTABLE]
 
     def type_value(self, name: str) -> int:
-        types, name = self.manifest.types, name.strip()
+        types, name = self.manifest.types, " ".join(name.split())
         known = [other.casefold() for other in types]
         if name.casefold() in known:
             return FIRST_TYPE + known.index(name.casefold())

@@ -46,7 +46,9 @@ class EvaluatePage(Page):
         )
         lead(self.evaluate)
         self.headline = text()
-        self.choice = widgets.ComboBox(choices=lambda _: list(self._plots), visible=False)
+        self.choice = widgets.ComboBox(
+            choices=lambda _: list(self._plots), visible=False, tooltip="The plot."
+        )
         self.plot = Plot(workspace.viewer, 220)
         self.figures = table(220)
         self.fill(

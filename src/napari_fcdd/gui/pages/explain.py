@@ -20,6 +20,17 @@ if TYPE_CHECKING:
     from napari_fcdd.evaluation.comparison import Comparison
 
 
+_ABOUT = {
+    "fcdd": "The FCDD's own map.",
+    "gradcam": "A stage's channels, weighted by how much each speaks for a defect.",
+    "gradcam++": "As Grad-CAM, meant for several defects in one image.",
+    "hirescam": "Activation times gradient, cell by cell.",
+    "layercam": "As HiResCAM, counting only what speaks for a defect.",
+    "eigencam": "What varies most in a stage, whether it is a defect or not.",
+    "occlusion": "How far the score falls when each part is covered. Slow, and suits any model.",
+}
+
+
 class ExplainPage(Page):
     """`labelled` gives the Evaluate page's data, for ranking over a folder."""
 
@@ -31,7 +42,10 @@ class ExplainPage(Page):
         self.comparison: Comparison | None = None
         self.methods = Ticks(columns=3)
         self.methods.offer(METHODS, ["fcdd", "gradcam", "occlusion"])
+        for name, box in self.methods.boxes.items():
+            box.tooltip = _ABOUT[name]
         self.models = Ticks(columns=1)
+        self.models.tooltip = "The models to explain."
         self.target = widgets.ComboBox(
             label="Class", choices=self._classes, tooltip="The class that the maps explain."
         )

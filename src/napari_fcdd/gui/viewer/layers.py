@@ -215,7 +215,7 @@ def outlines(source: Source, regions: list[Region], *, in_stack: bool = False) -
     segments = [np.empty((0, 2, 2))]
     for region in regions:
         step = _step((4 * region.mask.shape[0], 4 * region.mask.shape[1]))
-        for border in polygons.trace(region.mask[::step, ::step], 0.6):
+        for border in polygons.trace(region.mask[::step, ::step]):
             points = border * step + region.box[:2]
             segments.append(np.stack([points[:-1], np.diff(points, axis=0)], axis=1))
     lifted = np.pad(np.concatenate(segments), [(0, 0), (0, 0), (len(source.index), 0)])
