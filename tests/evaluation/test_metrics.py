@@ -12,6 +12,7 @@ import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
 from napari_fcdd.data.regions import Region
 from napari_fcdd.evaluation import localisation, metrics
+from napari_fcdd.evaluation.intervals import wilson
 from napari_fcdd.evaluation.thresholds import choose_threshold
 from napari_fcdd.header import Calibration
 
@@ -81,7 +82,7 @@ def test_detection_equals_a_hand_calculation():
     expected = {"caught": 2, "rejected": 1, "precision": 2 / 3, "tpr": 2 / 3, "fnr": 1 / 3}
     expected |= {"tnr": 0.5, "fpr": 0.5, "f1": 2 / 3, "auroc": 5 / 6, "average_precision": 11 / 12}
     assert {key: figures[key] for key in expected} == pytest.approx(expected)
-    assert metrics.interval(37, 40) == pytest.approx((0.8014, 0.9742), abs=1e-4)
+    assert wilson(37, 40) == pytest.approx((0.8014, 0.9742), abs=1e-4)
 
 
 def test_an_empty_class_gives_no_figure_instead_of_a_wrong_one():

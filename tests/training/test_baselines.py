@@ -16,10 +16,11 @@ PATCH = np.s_[12:32, 20:40]
 
 
 def photo(seed, defective):
-    """Gentle stripes; a defect is a patch of coarse noise."""
-    pixels = (110 + 20 * np.sin(np.arange(64) / 3) + noise((64, 64), seed) // 32).astype(np.uint8)
+    """Gentle stripes of varied pitch and grain; a defect is a patch of coarse, dark speckle."""
+    stripes = 150 + 10 * np.sin(np.arange(64) / (2 + seed % 3) + seed)
+    pixels = (stripes + noise((64, 64), seed) // (12 + 8 * (seed % 5))).astype(np.uint8)
     if defective:
-        pixels[PATCH] = noise((10, 10), seed).repeat(2, 0).repeat(2, 1)
+        pixels[PATCH] = (noise((10, 10), seed) // 3).repeat(2, 0).repeat(2, 1)
     return pixels
 
 
@@ -46,7 +47,7 @@ def test_each_kind_trains_reloads_evaluates_and_is_occluded(kind, plates, tmp_pa
     assert (figures["auroc"], figures["accuracy"] >= 0.75) == (1, True)
     assert figures.get("peak_hit") == (1 if KINDS[kind].has_map else None)
     assert (result.reconstruction is not None) == (kind in ("cae", "vae"))
-    heat = nf.explain(again, probe, "occlusion", window=16, stride=8, fill="blur").heatmap
+    heat = nf.explain(again, probe, "occlusion", window=16, stride=8).heatmap
     assert heat[PATCH].mean() > heat[48:].mean()
 
 

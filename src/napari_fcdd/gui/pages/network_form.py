@@ -36,6 +36,7 @@ class NetworkForm(widgets.Container):
         self.slider = widgets.Slider(
             label="Stage", max=0, tooltip="From the input to the output, or channel by channel."
         )
+        self.slider.native.setToolTip(self.slider.tooltip)  # its number too
         self.plot = Plot(page.workspace.viewer, 130)
         super().__init__(
             widgets=[row(self.stages, self.activations), form(self.layer, self.slider), self.plot],
