@@ -83,11 +83,24 @@ def test_a_full_disk_leaves_the_earlier_file_whole(fcdd, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "score", "threshold"), [("fcdd", 7.22926, 0.99007), ("cnn", 0.56429, 5.32747)]
+    ("name", "score", "threshold"),
+    [
+        ("1-fcdd", 7.22926, 0.99007),
+        ("1-cnn", 0.56429, 5.32747),
+        ("2-fcdd", 5.49138, 1.09679),
+        ("2-hog-lbp-svm", 0.770147, 0.517638),
+        ("2-haralick-svm", 1.77482, 0.688821),
+        ("2-bof-svm", 0.224265, 0.196272),
+        ("2-cnn-forest", 1.38629, 0.580495),
+        ("2-shallow-cnn", 0.740153, 4.79905),
+        ("2-mlp", 0.367666, 4.19749),
+        ("2-vae", 10.6676, 6.19813),
+        ("2-unet", 0.0448649, 1.87866),
+    ],
 )
-def test_files_of_format_1_still_open_and_score_as_they_did(kind, score, threshold):
-    """Made on synthetic fibres, with a small backbone of random weights. Never remake them."""
-    model = nf.load(Path(__file__).with_name(f"format-1-{kind}.fcdd"))
+def test_files_of_released_formats_still_open_and_score_as_they_did(name, score, threshold):
+    """Made on synthetic images, with small backbones of random weights. Never remake them."""
+    model = nf.load(Path(__file__).parent / f"pinned/format-{name}.fcdd")
     photo = (np.indices((96, 128)).prod(axis=0) % 251).astype(np.uint8)
     assert (model.predict(photo).score, model.threshold) == pytest.approx(
         (score, threshold), rel=1e-3
