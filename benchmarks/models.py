@@ -3,8 +3,10 @@
 usage: models.py [casting] [tile] [backbones]      (default: all)
 """
 
+import os
 import subprocess
 import sys
+import tempfile
 
 from common import COMMAND, DATA
 
@@ -30,4 +32,6 @@ if __name__ == "__main__":
         root = DATA / name
         masks = ["--masks", root / "masks"] * (name == "tile")
         command = COMMAND, "compare", root / "train", root / "test", "--models", ",".join(models)
-        subprocess.run([*command, *masks], check=False)
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"NAPARI_FCDD_CACHE": cache}
+            subprocess.run([*command, *masks], env=environment, check=False)
