@@ -35,7 +35,7 @@ def window():
     data, masks, _, _ = sides("fabric")
     new_project("fabric-project", data, masks=masks).close()
     with tempfile.TemporaryDirectory(dir=WORK) as cache, Window(NAPARI_FCDD_CACHE=cache) as ui:
-        page = ui.steps.review
+        ui.steps.go_to(page := ui.steps.review)
         page.files.open_folder(WORK / "fabric-project")
         review, runner = page.review, ui.steps.workspace.runner
 
@@ -79,21 +79,22 @@ def large():
             (folder / f"{number}.jpeg").symlink_to(castings[number % len(castings)])
     new_project("large-project", folder).close()
     with Window() as ui:
-        page = ui.steps.review
+        ui.steps.go_to(page := ui.steps.review)
 
         def open_project():
             page.files.open_folder(WORK / "large-project")
             ui.wait(lambda: page.review.canvas.entry)
             ui.draw()
 
-        opening, bar, frames = ui.timed(open_project), page.queue.horizontalScrollBar(), []
+        opening, bar, pauses = ui.timed(open_project), page.queue.horizontalScrollBar(), []
         for position in [*range(0, 6000, 40), *range(0, bar.maximum(), bar.maximum() // 150)]:
+            ui.forget_pauses()
             bar.setValue(position)
-            frames.append(ui.timed(page.queue.viewport().repaint))
-            ui.wait(at_least=0.016)
+            ui.wait(at_least=0.033)
+            pauses.append(ui.longest_pause)
         show(
             "10,000 images",
-            {"open": opening, "median frame": np.median(frames), "worst": max(frames)},
+            {"open": opening, "median pause in scrolling": np.median(pauses), "worst": max(pauses)},
         )
 
 

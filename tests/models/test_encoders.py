@@ -142,3 +142,20 @@ def test_winograd_equals_convolution_and_its_gradients(height, width, padding):
 def test_unusable_backbones_are_refused(name):
     with pytest.raises(UsageError, match=r"[Bb]ackbone"):
         backbones.build(name)
+
+
+@settings(max_examples=40)
+@given(
+    kernel=st.integers(1, 7),
+    stride=st.integers(1, 4),
+    padding=st.integers(0, 3),
+    sides=st.tuples(st.integers(7, 12), st.integers(7, 12)),
+    bias=st.booleans(),
+)
+def test_one_grey_channel_gives_what_three_equal_ones_do(kernel, stride, padding, sides, bias):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(3, 4, kernel, stride, min(padding, kernel // 2), bias=bias)
+    mean, std = torch.rand(2, 1, 3, 1, 1) + 0.2
+    grey = torch.rand(2, 1, *(stride * side for side in sides))
+    found = fast_convolution.convolve_grey(layer, grey, mean, std)
+    torch.testing.assert_close(found, layer((grey - mean) / std), atol=1e-5, rtol=1e-4)

@@ -52,7 +52,9 @@ class Status(widgets.Container):
 
     def _show(self, message: str, problem: bool) -> None:
         self.message.value = in_dock_words(message)
-        self.message.native.setStyleSheet(f"color: {DEFECT_COLOUR};" if problem else "")
+        style = f"color: {DEFECT_COLOUR};" if problem else ""
+        if style != self.message.native.styleSheet():
+            self.message.native.setStyleSheet(style)
 
 
 def duration(seconds: float) -> str:

@@ -38,10 +38,10 @@ def in_float32() -> Iterator[None]:
         _forced.reset(token)
 
 
-def as_batch(pixels: NDArray[np.float32]) -> torch.Tensor:
-    """(H, W, C) to channels-last (1, 3, H, W) on the device."""
+def as_batch(pixels: NDArray[np.float32], channels: int = 3) -> torch.Tensor:
+    """(H, W, C) to channels-last (1, channels, H, W) on the device."""
     tensor = torch.from_numpy(pixels).to(device())
-    return tensor.expand(-1, -1, 3).contiguous()[None].permute(0, 3, 1, 2)
+    return tensor.expand(-1, -1, channels).contiguous()[None].permute(0, 3, 1, 2)
 
 
 @cache

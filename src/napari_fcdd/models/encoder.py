@@ -89,7 +89,7 @@ class Encoder(nn.Module):
             aligned.append(values)
         return torch.cat(aligned, dim=1)
 
-    def read(self, image: Prepared, rows: slice, columns: slice) -> Tensor:
+    def read(self, image: Prepared, rows: slice, columns: slice, channels: int = 3) -> Tensor:
         """Pixels of the padded image."""
         pixels = image.read((rows, columns))
         lacking = [
@@ -97,7 +97,7 @@ class Encoder(nn.Module):
         ]
         if any(lacking):
             pixels = np.pad(pixels, [(0, lacking[0]), (0, lacking[1]), (0, 0)], "symmetric")
-        return as_batch(pixels)
+        return as_batch(pixels, channels)
 
     @torch.no_grad()
     def features(
@@ -115,7 +115,7 @@ class Encoder(nn.Module):
             tick()
             seen = self.seen(rows, image.shape[0]), self.seen(columns, image.shape[1])
             with fast_precision():
-                cells = self(self.read(image, *seen)).permute(0, 2, 3, 1)
+                cells = self(self.read(image, *seen, image.pixels.shape[2])).permute(0, 2, 3, 1)
             kept = tiling.overlap(rows, window[0]), tiling.overlap(columns, window[1])
             origin = (slice(span.start // int(self.grid.stride), None) for span in seen)
             cells = cells[:, *map(tiling.within, kept, origin)]

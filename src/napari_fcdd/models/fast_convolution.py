@@ -4,6 +4,7 @@ Winograd's F(4×4, 3×3) needs a quarter of the multiplications. It pays from ab
 channels on, in float32.
 """
 
+import math
 from typing import TypeVar
 
 import torch
@@ -96,6 +97,26 @@ class DenseConv2d(nn.Conv2d):
             return super().forward(input)
         values, weight = (t.permute(0, 2, 3, 1).flatten(1) for t in (input, self.weight))
         return functional.linear(values, weight, self.bias)[..., None, None]
+
+
+def convolve_grey(layer: nn.Conv2d, grey: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+    """`layer((grey - mean) / std)` for one channel that stands for three, at a third of the work.
+
+    The sides of `grey` are multiples of the layer's stride.
+    """
+    weight, centre = layer.weight / std, mean.mean()
+    bias = (weight * (centre - mean)).sum(dim=(1, 2, 3)) + (0 if layer.bias is None else layer.bias)
+    kernel = weight.sum(dim=1)[..., None].permute(0, 3, 1, 2)  # channels last, and so the result
+    result = functional.conv2d(grey - centre, kernel, bias, layer.stride, layer.padding)
+    # Padding stands for the mean colour, which is no grey. The cells that see it are done again.
+    for axis in (2, 3):
+        size, stride = layer.kernel_size[axis - 2], layer.stride[axis - 2]
+        cells = min(math.ceil(int(layer.padding[axis - 2]) / stride), result.shape[axis])
+        pixels = min((cells + math.ceil(size / stride)) * stride, grey.shape[axis])
+        for last in (0, 1) if cells else ():
+            exact = layer((grey.narrow(axis, -last * pixels, pixels) - mean) / std)
+            result.narrow(axis, -last * cells, cells).copy_(exact.narrow(axis, -last * cells, cells))
+    return result
 
 
 def accelerate(network: nn.Module) -> None:

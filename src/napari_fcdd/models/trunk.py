@@ -12,7 +12,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from napari_fcdd.errors import UsageError
 from napari_fcdd.models.backbones import Backbone
-from napari_fcdd.models.fast_convolution import accelerate
+from napari_fcdd.models.fast_convolution import accelerate, convolve_grey
 from napari_fcdd.models.fields import Field, trace_fields
 
 _PROBE_HEIGHT, _PROBE_WIDTH = 320, 256  # unequal, to tell maps from tensors with permuted axes
@@ -76,6 +76,13 @@ class Trunk(nn.Module):
         return (pixels - self.mean).div_(self.std)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        """Grey `pixels` may come as one channel, which is faster."""
+        if pixels.shape[1] == 1:
+            first, *others = next(iter(self.graph.graph.nodes)).users
+            if not others and type(stem := _layer(self.graph, first)) is nn.Conv2d:
+                known = {first: convolve_grey(stem, pixels, self.mean, self.std)}
+                return fx.Interpreter(self.graph).run(pixels, initial_env=known)
+            pixels = pixels.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
         return self.graph(self.normalise(pixels))
 
     def visit(self, pixels: Tensor, see: Callable[[str, Tensor], Tensor]) -> dict[str, Tensor]:
@@ -107,16 +114,16 @@ class _Visitor(fx.Interpreter):
         return self._see(node.name, value) if isinstance(value, Tensor) else value
 
 
+def _layer(module: fx.GraphModule, node: Any) -> nn.Module | None:
+    return module.get_submodule(node.target) if node.op == "call_module" else None
+
+
 def _fold_batch_norm(module: fx.GraphModule) -> None:
     """Merge each batch norm into the convolution before it."""
-
-    def layer(node: Any) -> nn.Module | None:
-        return module.get_submodule(node.target) if node.op == "call_module" else None
-
     for node in module.graph.nodes:
-        norm = layer(node)
+        norm = _layer(module, node)
         if isinstance(norm, nn.BatchNorm2d) and len(node.args[0].users) == 1:
-            convolution = layer(node.args[0])
+            convolution = _layer(module, node.args[0])
             if isinstance(convolution, nn.Conv2d) and type(convolution).__name__ in _PLAIN:
                 module.add_submodule(node.args[0].target, fuse_conv_bn_eval(convolution, norm))
                 # Timm's norms carry their activation.

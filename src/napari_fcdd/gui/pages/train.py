@@ -12,6 +12,7 @@ from napari_fcdd.gui.pages.recipe_form import RecipeForm
 from napari_fcdd.gui.plot import Plot
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.methods import comma_list
+from napari_fcdd.header import ModelRef
 from napari_fcdd.progress import Progress
 from napari_fcdd.recipe import BACKBONES, NORMALISATIONS, make_recipe
 
@@ -43,7 +44,7 @@ class TrainPage(Page):
             folded("More settings", self.data.rare, self.recipe.rare),
             folded("Import a classifier made elsewhere", self.foreign),
         )
-        self._redraw = later(self, lambda: self.curve.draw(self._paint_curve), 500)
+        self._redraw = later(self, lambda: self.curve.draw(self._paint_curve), 2000)
         workspace.runner.progressed.connect(self._note_loss)
 
     def arguments(self) -> dict[str, Any]:
@@ -60,7 +61,7 @@ class TrainPage(Page):
         self.losses.clear()
         vague = folder.name.casefold() == "train" or path_of(self.data.defective)
         name = (folder.absolute().parent if vague else folder).name
-        self.workspace.runner.submit("train", self.workspace.adopt, name=name, **arguments)
+        self.workspace.runner.submit("train", self._adopt, name=name, **arguments)
 
     def _choose_model(self) -> None:
         if path := self.ask_file("Load a model", "Models (*.fcdd);;All files (*)"):
@@ -69,7 +70,13 @@ class TrainPage(Page):
     def _note_loss(self, step: Progress) -> None:
         if step.loss is not None:
             self.losses.append(step.loss)
-            self._redraw()
+            if self.native.isVisible():
+                self._redraw()
+
+    def _adopt(self, model: ModelRef) -> None:
+        if self.losses:
+            self.curve.draw(self._paint_curve)
+        self.workspace.adopt(model)
 
     def _paint_curve(self, axes: Any) -> None:
         axes.plot(self.losses, color=GOOD_COLOUR, linewidth=1)
