@@ -159,3 +159,10 @@ def test_one_grey_channel_gives_what_three_equal_ones_do(kernel, stride, padding
     grey = torch.rand(2, 1, *(stride * side for side in sides))
     found = fast_convolution.convolve_grey(layer, grey, mean, std)
     torch.testing.assert_close(found, layer((grey - mean) / std), atol=1e-5, rtol=1e-4)
+
+
+def test_three_channels_are_taken_for_grey_only_if_every_pixel_is():
+    pixels = picture(40, 40).pixels.repeat(3, axis=2)
+    assert Prepared.of(pixels).plainest().pixels.shape[2] == 1
+    pixels[-1, -1, 2] += 0.01
+    assert Prepared.of(pixels).plainest().pixels.shape[2] == 3

@@ -46,6 +46,13 @@ class Prepared:
         floats /= np.float32(white - black)
         return floats
 
+    def plainest(self) -> "Prepared":
+        """With one channel, if its three are equal, as many cameras save grey."""
+        parts = self.pixels[:1], self.pixels  # one row is enough to tell most colour
+        others = range(1, self.pixels.shape[2])
+        grey = all(np.array_equal(part[..., 0], part[..., n]) for part in parts for n in others)
+        return replace(self, pixels=self.pixels[..., :1]) if grey else self
+
     def part(self, window: Window) -> "Prepared":
         """The same input with only `window` of it, in memory."""
         spans = [range(n)[span] for span, n in zip(window, self.shape, strict=True)]

@@ -29,8 +29,9 @@ def look_of(image: Prepared) -> Look:
     rows, columns = (slice(None, None, n // SAMPLED_SIDE | 1) for n in image.shape)
     sampled = image.part((rows, columns))
     pixels = replace(Prepared.of(sampled.pixels), levels=image.levels).read()
-    grey = pixels.mean(axis=2)
-    colour = np.abs(pixels - grey[..., None]).mean()
+    planes = np.moveaxis(pixels, 2, 0).copy()
+    grey = planes.mean(axis=0)
+    colour = np.abs(planes - grey).mean()
     return Look(float(grey.mean()), float(grey.std()), float(colour), sampled.missing)
 
 
@@ -58,7 +59,8 @@ def learn_familiar(
 
 def distance(embedding: NDArray[np.float32], exemplars: NDArray[np.float32]) -> float:
     """The cosine distance to the most similar training image."""
-    return float(1 - (exemplars @ _unit(embedding)).max())
+    # Not `@`: it wakes NumPy's threads, which then spin and halve torch's speed on the next image.
+    return float(1 - np.einsum("ij,j", exemplars, _unit(embedding)).max())
 
 
 def objection(familiar: Familiar | None, look: Look, strangeness: float) -> str:

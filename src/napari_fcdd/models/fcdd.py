@@ -142,7 +142,7 @@ class Fcdd(Network):
         self, image: Prepared, window: Window, tick: Callable[[], None] = lambda: None
     ) -> Features:
         size, wide = image.shape, self._widened(image.shape, window)
-        context, image = None, image.part(self.needs(size, window))
+        context, image = None, image.part(self.needs(size, window)).plainest()
         detail = self.detail.features(image, wide, tick)
         if self.context:
             around = self.context_window(size, window)
