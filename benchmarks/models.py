@@ -12,14 +12,7 @@ from common import COMMAND, DATA
 
 from napari_fcdd.kinds import KINDS
 
-BACKBONES = (
-    "resnet18",
-    "resnet50",
-    "wide_resnet50_2.racm_in1k",
-    "vgg16",
-    "mobilenetv3",
-    "efficientnet_b0.ra_in1k",
-)
+BACKBONES = ("resnet18", "resnet50", "vgg16", "mobilenetv3", "efficientnet_b0.ra_in1k")
 RUNS = {
     "casting": ("casting", [kind for kind in KINDS if kind != "unet"]),
     "tile": ("tile", list(KINDS)),

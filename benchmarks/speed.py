@@ -100,12 +100,13 @@ def huge_file():
 
 def huge():
     model, path = trained("fabric"), huge_file()
-    usual = per_image(model, sorted(sides("fabric")[2].glob("*/*"))[::6], "--maps") / (2590 * 1942)
+    frames = sorted(sides("fabric")[2].glob("*/*"))[::6]
+    usual = per_image(model, frames, "--maps")
+    start_up = predicting(model, frames[:1], "--maps")[0] - usual
     elapsed, memory = predicting(model, [path], "--maps")
-    show(
-        "20,000×20,000",
-        {"s": elapsed, "gb": memory, "× a frame's time per pixel": elapsed / HUGE_SIDE**2 / usual},
-    )
+    ratio = (elapsed - start_up) / HUGE_SIDE**2 / (usual / (2590 * 1942))
+    figures = {"s": elapsed, "gb": memory, "start-up": start_up, "s a frame": usual}
+    show("20,000×20,000", figures | {"× a frame's time per pixel": ratio})
 
 
 def tenfold():

@@ -148,7 +148,8 @@ class Encoder(nn.Module):
     def _plan(self, count: int, wanted: slice) -> list[tuple[slice, Tensor]]:
         """The tiles along one axis that make up `wanted`, and their cells' weights."""
         if self.exact:
-            longest = self.tile * (1 if device().type == "cpu" else 4)
+            # A shrunk image's halo is wide, and its block is small enough to take whole.
+            longest = self.tile * (1 if device().type == "cpu" and self.reduction == 1 else 4)
             runs = tiling.spans(wanted.stop - wanted.start, longest)
             return [
                 (slice(wanted.start + r.start, wanted.start + r.stop), torch.ones(0)) for r in runs
