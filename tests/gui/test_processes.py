@@ -68,3 +68,22 @@ def test_the_worker_ends_when_the_viewer_dies(qtbot):
             return True
 
     qtbot.waitUntil(gone, timeout=20_000)
+
+
+DROPPED = """
+import gc, time
+from napari_fcdd.gui.runner import Runner
+for _ in range(5):
+    runner = Runner()
+    runner.warm_up()
+    runner.close()
+    del runner
+    gc.collect()
+    litter = [bytes([255]) * size for size in range(16, 256) for _ in range(20)]
+    time.sleep(0.1)
+print("alive")
+"""
+
+
+def test_a_worker_may_end_after_its_dock_is_gone():
+    assert run_python(DROPPED).strip() == "alive"

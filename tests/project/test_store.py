@@ -242,7 +242,8 @@ def test_a_project_of_format_1_still_opens_whole(tmp_path):
         ]
         assert (project.manifest.pixel_size, len(project.manifest.area.leave_out)) == (2.5, 1)
         shutil.copy(
-            Path(__file__).parents[1] / "models/pinned/format-1-fcdd.fcdd", folder / "models/0001.fcdd"
+            Path(__file__).parents[1] / "models/pinned/format-1-fcdd.fcdd",
+            folder / "models/0001.fcdd",
         )
         versions = Versions(project)
         assert versions.open(versions.current).header.threshold.value == 1.5

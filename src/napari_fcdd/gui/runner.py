@@ -64,7 +64,8 @@ class Runner(QObject):
     def warm_up(self) -> Process:
         """Start the worker if need be; it imports torch while the user picks folders."""
         if self.process is None or self.process.child.poll() is not None:
-            self.process = Process(self._received.emit)
+            # A bare `emit` would outlive this object, and crash when the worker's end is reported.
+            self.process = Process(lambda *message: self._received.emit(*message))
         return self.process
 
     def submit(

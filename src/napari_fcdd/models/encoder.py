@@ -89,7 +89,7 @@ class Encoder(nn.Module):
             aligned.append(values)
         return torch.cat(aligned, dim=1)
 
-    def read(self, image: Prepared, rows: slice, columns: slice, channels: int = 3) -> Tensor:
+    def read(self, image: Prepared, rows: slice, columns: slice, *, channels: int = 3) -> Tensor:
         """Pixels of the padded image."""
         pixels = image.read((rows, columns))
         lacking = [
@@ -114,8 +114,9 @@ class Encoder(nn.Module):
         for (rows, row_weights), (columns, column_weights) in itertools.product(*plans):
             tick()
             seen = self.seen(rows, image.shape[0]), self.seen(columns, image.shape[1])
+            pixels = self.read(image, *seen, channels=image.pixels.shape[2])
             with fast_precision():
-                cells = self(self.read(image, *seen, image.pixels.shape[2])).permute(0, 2, 3, 1)
+                cells = self(pixels).permute(0, 2, 3, 1)
             kept = tiling.overlap(rows, window[0]), tiling.overlap(columns, window[1])
             origin = (slice(span.start // int(self.grid.stride), None) for span in seen)
             cells = cells[:, *map(tiling.within, kept, origin)]

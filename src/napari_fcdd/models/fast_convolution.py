@@ -115,7 +115,9 @@ def convolve_grey(layer: nn.Conv2d, grey: Tensor, mean: Tensor, std: Tensor) -> 
         pixels = min((cells + math.ceil(size / stride)) * stride, grey.shape[axis])
         for last in (0, 1) if cells else ():
             exact = layer((grey.narrow(axis, -last * pixels, pixels) - mean) / std)
-            result.narrow(axis, -last * cells, cells).copy_(exact.narrow(axis, -last * cells, cells))
+            result.narrow(axis, -last * cells, cells).copy_(
+                exact.narrow(axis, -last * cells, cells)
+            )
     return result
 
 

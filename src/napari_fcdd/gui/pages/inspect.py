@@ -95,7 +95,7 @@ class InspectPage(Page):
         geometry, shape, window, cells = part
         if self._cells_so_far is None:
             self._clear()
-            self.details.value = "The map fills in from where you are looking."
+            self.details.value = "No verdict: the map is not complete. It starts where you look."
             self._cells_so_far = np.zeros(shape, np.float32)
         self._cells_so_far[window] = cells
         self._draw(source, Result(0, cells=self._cells_so_far, geometry=geometry))

@@ -11,8 +11,8 @@ from napari_fcdd.gui.pages.data_form import DataForm
 from napari_fcdd.gui.pages.recipe_form import RecipeForm
 from napari_fcdd.gui.plot import Plot
 from napari_fcdd.gui.workspace import Workspace
-from napari_fcdd.methods import comma_list
 from napari_fcdd.header import ModelRef
+from napari_fcdd.methods import comma_list
 from napari_fcdd.progress import Progress
 from napari_fcdd.recipe import BACKBONES, NORMALISATIONS, make_recipe
 
