@@ -77,11 +77,18 @@ class Trunk(nn.Module):
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         """Grey `pixels` may come as one channel, which is faster."""
-        if pixels.shape[1] == 1:
-            first, *others = next(iter(self.graph.graph.nodes)).users
-            if not others and type(stem := _layer(self.graph, first)) is nn.Conv2d:
-                known = {first: convolve_grey(stem, pixels, self.mean, self.std)}
-                return fx.Interpreter(self.graph).run(pixels, initial_env=known)
+        grey, device = pixels.shape[1] == 1, pixels.device.type
+        first, *others = next(iter(self.graph.graph.nodes)).users
+        stem = None if others else _layer(self.graph, first)
+        if type(stem) is nn.Conv2d and (grey or torch.is_autocast_enabled(device)):
+            # Bfloat16's rounding of the first filters is most of its error.
+            with torch.autocast(device, enabled=False):
+                if grey:
+                    start = convolve_grey(stem, pixels, self.mean, self.std)
+                else:
+                    start = stem(self.normalise(pixels))
+            return fx.Interpreter(self.graph).run(pixels, initial_env={first: start})
+        if grey:
             pixels = pixels.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
         return self.graph(self.normalise(pixels))
 
