@@ -14,6 +14,7 @@ from napari_fcdd.demo import fibres
 from napari_fcdd.models.encoder import Encoder
 from napari_fcdd.models.heads import MEMBERS, pseudo_huber
 from napari_fcdd.training.cache import Cache
+from napari_fcdd.training.judging import Judge
 from napari_fcdd.training.losses import defect_loss, map_loss
 
 
@@ -195,3 +196,9 @@ def test_very_little_data_still_gives_a_usable_model(tmp_path, shapes, settings,
     result = model.predict(noise((30, 50)))
     assert np.isfinite([result.score, model.threshold, *model.header.display_range]).all()
     assert result.heatmap.shape == (30, 50)
+
+
+@pytest.mark.parametrize("kind", ["fcdd", "paper"])
+def test_cached_features_score_as_a_fresh_prediction_does(kind, request, parts):
+    model, path = request.getfixturevalue(kind), min(parts.glob("test/defective/*"))
+    assert Judge(model).result(path).score == pytest.approx(model.predict(path).score, rel=0.01)

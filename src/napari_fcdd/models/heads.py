@@ -170,4 +170,4 @@ class PaperHead(nn.Module):
 
     def forward(self, features: Features) -> Tensor:
         """The (N, h, w) map."""
-        return pseudo_huber(self.layers(features.detail)[:, 0].float())
+        return pseudo_huber(self.layers(features.detail.float())[:, 0].float())
