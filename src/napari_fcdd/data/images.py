@@ -1,6 +1,7 @@
 """The one image reader: any supported file or array becomes upright grey or RGB pixels."""
 
 import hashlib
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,14 +32,20 @@ class Image:
 
     def fingerprint(self) -> str:
         """Identify the picture, whatever its file's name or lossless format."""
-        grey = self.pixels.shape[2] == 1 or all(
-            (band[..., :1] == band[..., 1:]).all() for band in lazy.bands(self.pixels)
-        )
-        pixels = self.pixels[..., :1] if grey else self.pixels
+        pixels = fewest_channels(self.pixels)
         content = hashlib.sha256(str(tuple(map(int, pixels.shape))).encode())
         for band in lazy.bands(pixels):
             content.update(np.ascontiguousarray(band).data)
         return content.hexdigest()[:32]
+
+
+def fewest_channels(pixels: NDArray[Any]) -> NDArray[Any]:
+    """One channel, if the three are equal, as many cameras save grey."""
+    parts = itertools.chain([pixels[:1]], lazy.bands(pixels))  # one row tells most colour
+    grey = pixels.shape[2] == 1 or all(
+        np.array_equal(part[..., 0], part[..., n]) for part in parts for n in (1, 2)
+    )
+    return pixels[..., :1] if grey else pixels
 
 
 ImageLike = Image | PathLike | ArrayLike

@@ -12,7 +12,7 @@ from scipy import ndimage
 from napari_fcdd.data import lazy
 from napari_fcdd.data.area import Area
 from napari_fcdd.data.geometry import WHOLE, Geometry, Window
-from napari_fcdd.data.images import Image
+from napari_fcdd.data.images import Image, fewest_channels
 from napari_fcdd.data.template import Template
 from napari_fcdd.errors import InputError
 
@@ -47,11 +47,7 @@ class Prepared:
         return floats
 
     def plainest(self) -> "Prepared":
-        """With one channel, if its three are equal, as many cameras save grey."""
-        parts = self.pixels[:1], self.pixels  # one row is enough to tell most colour
-        others = range(1, self.pixels.shape[2])
-        grey = all(np.array_equal(part[..., 0], part[..., n]) for part in parts for n in others)
-        return replace(self, pixels=self.pixels[..., :1]) if grey else self
+        return replace(self, pixels=fewest_channels(self.pixels))
 
     def part(self, window: Window) -> "Prepared":
         """The same input with only `window` of it, in memory."""
