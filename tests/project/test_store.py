@@ -159,20 +159,24 @@ import itertools, os, sys
 import numpy as np
 from napari_fcdd.project.store import Project
 
+def say(word):
+    # In one write: print may take two, and a kill between them would tear the line.
+    os.write(1, f"{word}\\n".encode())
+
 for line in sys.stdin:
     if os.fork():
         os.wait()
-        print("dead", flush=True)
+        say("dead")
         continue
     project = Project(sys.argv[1])
-    print(os.getpid(), flush=True)
+    say(os.getpid())
     for edit in itertools.count(int(line)):
         strokes = np.zeros((40, 60), np.uint8)
         strokes.flat[:edit] = 1 + edit % 3
         project.paint(project.images[edit % 2], strokes)
         project.configure(pixel_size=edit)
         project.flush()
-        print(edit, flush=True)
+        say(edit)
 """
 
 
