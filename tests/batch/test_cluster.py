@@ -1,4 +1,5 @@
 import socket
+import time
 
 import distributed
 import numpy as np
@@ -12,6 +13,8 @@ from napari_fcdd.batch import cluster
 from napari_fcdd.demo import fibres
 from napari_fcdd.models.fcdd import Fcdd
 
+LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+
 
 def test_a_worker_dies_in_mid_run_and_the_results_are_the_same(fcdd, tmp_path, monkeypatch):
     monkeypatch.setattr(Fcdd, "block", 40)
@@ -21,8 +24,7 @@ def test_a_worker_dies_in_mid_run_and_the_results_are_the_same(fcdd, tmp_path, m
     (tmp_path / "in/05.png").write_text("damaged")
     nf.predict_files(fcdd, tmp_path / "in", tmp_path / "here", maps=True)
 
-    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with distributed.LocalCluster(n_workers=2, **local) as workers:
+    with distributed.LocalCluster(n_workers=2, **LOCAL) as workers:
         victims = [next(iter(workers.workers.values())).pid]
 
         def kill_one(step):
@@ -39,6 +41,18 @@ def test_a_worker_dies_in_mid_run_and_the_results_are_the_same(fcdd, tmp_path, m
     for name in here.keys() - {"05.png"}:
         maps = (tifffile.imread(tmp_path / side / f"maps/{name}.tif") for side in ("here", "there"))
         np.testing.assert_allclose(*maps, atol=1e-3)
+
+
+def test_a_result_that_is_slow_to_arrive_still_arrives(fcdd, parts, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "_POLL_SECONDS", 1e-4)
+    deadline = time.monotonic() + 30
+
+    def listener(step):
+        assert time.monotonic() < deadline
+
+    with distributed.LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOCAL) as workers:
+        options = {"scheduler": workers.scheduler_address, "progress": listener}
+        assert nf.predict_files(fcdd, parts / "test/good", tmp_path, **options) == {"good": 4}
 
 
 def test_an_absent_scheduler_is_named_and_earlier_results_stay(fcdd, parts, tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -34,6 +35,7 @@ except ImportError as error:
     raise UsageError('--scheduler needs Dask\'s: pip install "napari-fcdd[cluster]"') from error
 
 _CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.3
 
 
 class _ModelOnWorker(distributed.WorkerPlugin):
@@ -70,6 +72,7 @@ def _read_block(name: str, part: Prepared, window: Window) -> Block:
 class Cluster:
     def __init__(self, address: str, model: Model, content: bytes) -> None:
         self._address, self._model, self._plugin = address, model, _ModelOnWorker(content)
+        self._fetcher = ThreadPoolExecutor(1)
 
     def __enter__(self) -> Self:
         try:
@@ -88,6 +91,7 @@ class Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._fetcher.shutdown(wait=False)
         with self._client, suppress(Exception):  # the scheduler may be what has failed
             self._client.unregister_worker_plugin(self._plugin.name)
 
@@ -140,9 +144,11 @@ class Cluster:
             return self._client.submit(function, self._plugin.name, *arguments, pure=False)
 
     def _await(self, task: Any, listener: Listener, name: str) -> Any:
+        # A timeout on the task itself would cut off the transfer of its result, again and again.
+        arrival = self._fetcher.submit(task.result)
         while True:
             try:
-                return task.result(timeout=0.3)
+                return arrival.result(timeout=_POLL_SECONDS)
             except TimeoutError:
                 listener(Progress("Waiting for the cluster"))
             except distributed.KilledWorker as error:
