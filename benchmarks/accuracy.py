@@ -31,18 +31,16 @@ def training_set(name, supervision):
     return open_dataset(data, masks=masks if supervision == "masks" else None)
 
 
-def tested(name, model):
+def tested(name, model, for_rate=None):
     """From cached features; speed.py checks that these score as a fresh prediction does."""
-    judge, rejected = Judge(model), []
-    limit = model.with_threshold("false-rejects", rate=5).threshold
+    judge, strict = Judge(model), (for_rate or model).with_threshold("false-rejects", rate=5)
 
     def judged(path):
         result = judge.result(path)
-        if path.parent == good_folder(path.parents[1]):
-            rejected.append(result.at(limit).verdict != "good")
         return result.score, result.verdict, result.heatmap
 
-    return scored(name, judged) | {"good rejected under the 5% rule": np.mean(rejected)}
+    share = rejected(Judge(strict), good_folder(sides(name)[2]))
+    return scored(name, judged) | {"good rejected under the 5% rule": share}
 
 
 def default(names):
@@ -58,8 +56,11 @@ def default(names):
 
 def paper(names):
     for name in names:
-        model = nf.train(sides(name)[0], preset="paper", backbone="vgg16")
-        show(f"{name}, paper preset with VGG16", tested(name, model))
+        models = (
+            nf.train(sides(name)[0], preset="paper", backbone="vgg16", rule=rule)
+            for rule in ("paper", "false-rejects")
+        )
+        show(f"{name}, paper preset with VGG16", tested(name, *models))
 
 
 def patchcore(names):

@@ -33,6 +33,7 @@ NORMALISATIONS = {
 }
 
 Rule = Literal["balanced", "paper", "f1", "youden", "false-rejects", "misses"]
+RATE_RULES = ("false-rejects", "misses")  # these promise a rate on new images
 
 if TYPE_CHECKING:
     KindName = str

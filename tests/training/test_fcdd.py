@@ -13,6 +13,7 @@ from napari_fcdd.data.images import read_image
 from napari_fcdd.demo import fibres
 from napari_fcdd.models.encoder import Encoder
 from napari_fcdd.models.heads import MEMBERS, pseudo_huber
+from napari_fcdd.training import paper_head
 from napari_fcdd.training.cache import Cache
 from napari_fcdd.training.judging import Judge
 from napari_fcdd.training.losses import defect_loss, map_loss
@@ -171,6 +172,25 @@ def test_the_paper_preset_takes_its_threshold_from_the_training_scores(paper, pa
     expected = (max(good) + min(bad)) / 2 if apart else (np.mean(good) + np.mean(bad)) / 2
     assert paper.threshold == pytest.approx(expected, rel=1e-2)
     assert not paper.header.calibration.held_out
+
+
+def test_the_paper_preset_promises_a_rate_only_from_images_left_out(paper, parts, monkeypatch):
+    with pytest.raises(nf.UsageError, match="Train it again"):
+        paper.with_threshold("false-rejects")
+
+    learnt, maps = set(), paper_head._maps
+
+    def noting(head, batch):
+        learnt.update(piece.item.sample.path for piece in batch if head.training)
+        return maps(head, batch)
+
+    monkeypatch.setattr(paper_head, "_maps", noting)
+    settings = {"preset": "paper", "backbone": "resnet18", "size": 128, "epochs": 3}
+    model = nf.train(parts / "train", rule="false-rejects", rate=34, **settings)
+    unseen = [model.predict(path).score for path in {*parts.glob("train/good/*")} - learnt]
+    assert len(unseen) == 2
+    assert model.threshold == pytest.approx(max(unseen), rel=1e-2)
+    assert model.with_threshold("misses", rate=5).header.threshold.rule == "misses"
 
 
 def test_bfloat16_gives_the_same_verdicts(fcdd, parts, monkeypatch):

@@ -8,8 +8,8 @@ import scipy
 from numpy.typing import NDArray
 
 from napari_fcdd.errors import UsageError
-from napari_fcdd.header import Calibration, Threshold
-from napari_fcdd.recipe import Rule
+from napari_fcdd.header import Calibration, Header, Threshold
+from napari_fcdd.recipe import RATE_RULES, Rule
 
 Scores = NDArray[np.float64]
 
@@ -40,6 +40,16 @@ def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> T
         return Threshold(value=value, rule=rule, rate=rate)
     place = {"balanced": _balanced, "paper": _paper, "f1": _best_f1, "youden": _youden}[rule]
     return Threshold(value=place(good, bad), rule=rule)
+
+
+def choose_again(header: Header, rule: Rule, rate: float = 2) -> Threshold:
+    """Apply another rule to a model's stored scores."""
+    if rule in RATE_RULES and header.layout.kind == "fcdd" and not header.calibration.held_out:
+        raise UsageError(
+            "This model knows only the scores of images that it trained on, which promise no rate "
+            f"on new ones. Train it again with the rule '{rule}', which holds some images out."
+        )
+    return choose_threshold(header.calibration, rule, rate)
 
 
 def evidence(scores: Scores) -> Scores:

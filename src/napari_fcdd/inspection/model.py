@@ -17,7 +17,7 @@ from napari_fcdd.data.preprocessing import Prepared, Preprocessing
 from napari_fcdd.data.result import DEFECT, GOOD, MEASURED, UNJUDGED, Result
 from napari_fcdd.data.template import Template
 from napari_fcdd.errors import InputError, UsageError
-from napari_fcdd.evaluation.thresholds import choose_threshold
+from napari_fcdd.evaluation.thresholds import choose_again
 from napari_fcdd.header import Header, Threshold
 from napari_fcdd.inspection import familiarity
 from napari_fcdd.models import file
@@ -134,7 +134,7 @@ class Model:
         if self.threshold is None:
             raise UsageError("This model has no good class, so it has no threshold.")
         if isinstance(choice, str):
-            choice = choose_threshold(self.header.calibration, choice, rate)
+            choice = choose_again(self.header, choice, rate)
         elif not isinstance(choice, Threshold):
             if not 0 <= choice < np.inf:
                 raise UsageError(f"A threshold is a number from 0 up, not {choice}.")

@@ -5,7 +5,7 @@ from typing import Any, get_args
 import numpy as np
 from magicgui import widgets
 
-from napari_fcdd.evaluation.thresholds import choose_threshold
+from napari_fcdd.evaluation.thresholds import choose_again
 from napari_fcdd.gui.controls import form, later, row, text
 from napari_fcdd.gui.plot import Plot
 from napari_fcdd.gui.workspace import Workspace
@@ -97,10 +97,11 @@ class ThresholdForm(widgets.Container):
             self._set(event.xdata)
 
     def _apply_rule(self) -> None:
-        if self._threshold and self.rule.value != "manual":
+        model = self._workspace.model
+        if model and self._threshold and self.rule.value != "manual":
             with self._workspace.reporting():
                 self._workspace.set_threshold(
-                    choose_threshold(self._scores, self.rule.value, self.rate.value)
+                    choose_again(model.header, self.rule.value, self.rate.value)
                 )
             self._refresh()
 
