@@ -5,6 +5,7 @@ import hashlib
 import math
 import os
 import shutil
+import threading
 import time
 import zlib
 from collections.abc import Callable
@@ -43,6 +44,7 @@ class Cache:
         self._folder = cache_folder() / "features"
         self._evictable: dict[str, int] = {}
         self._room = 0.0
+        self._guard = threading.Lock()
         with suppress(OSError):  # without a usable folder, training is only slower
             self._folder.mkdir(parents=True, exist_ok=True)
             with os.scandir(self._folder) as files:
@@ -56,7 +58,8 @@ class Cache:
     def get(self, key: object, compute: Callable[[], Tensors]) -> Tensors:
         """The tensors stored under `repr(key)`, computing them if they are absent or damaged."""
         path = self._folder / hashlib.sha256(repr((_VERSION, key)).encode()).hexdigest()[:40]
-        self._evictable.pop(path.name, None)
+        with self._guard:
+            self._evictable.pop(path.name, None)
         with suppress(OSError, safetensors.SafetensorError, KeyError):
             return _read(path)
         tensors = {name: tensor.cpu().contiguous() for name, tensor in compute().items()}
@@ -76,15 +79,17 @@ class Cache:
 
     def _write(self, path: Path, tensors: Tensors) -> None:
         size = sum(tensor.nbytes for tensor in tensors.values()) + 1024
-        while self._room < size and self._evictable:
-            oldest = next(iter(self._evictable))
-            self._room += self._evictable.pop(oldest)
-            (self._folder / oldest).unlink(missing_ok=True)
-        if self._room >= size:
-            with replacing(path, durable=False) as scratch:
-                safetensors.torch.save_file(tensors, scratch, {"crc": checksum(tensors)})
+        with self._guard:
+            while self._room < size and self._evictable:
+                oldest = next(iter(self._evictable))
+                self._room += self._evictable.pop(oldest)
+                (self._folder / oldest).unlink(missing_ok=True)
+            if self._room < size:
+                return
             self._room -= size
-            _verified.add(_identity(path))
+        with replacing(path, durable=False) as scratch:
+            safetensors.torch.save_file(tensors, scratch, {"crc": checksum(tensors)})
+        _verified.add(_identity(path))
 
 
 def checksum(tensors: Tensors) -> str:

@@ -16,6 +16,7 @@ from napari_fcdd.data.images import read_image
 from napari_fcdd.data.preprocessing import Prepared, Preprocessing, resize, value_range
 from napari_fcdd.data.samples import Sample
 from napari_fcdd.inspection.familiarity import Look, look_of
+from napari_fcdd.models.cores import is_small
 from napari_fcdd.training.cache import Cache, checksum
 
 _SKETCH_SIDE = 24
@@ -50,6 +51,10 @@ class Item:
     sketch: NDArray[np.float32]  # the whole picture in a few grey pixels
     prepare: Callable[[], Prepared]
 
+    @property
+    def small(self) -> bool:
+        return is_small(self.geometry.source) and is_small(self.geometry.size)
+
 
 class Examiner:
     """Holds one image at a time."""
@@ -76,9 +81,10 @@ class Examiner:
         key = facts.fingerprint, preprocessing.levels.get(facts.number_type), framing, pattern
 
         def prepare() -> Prepared:
-            if self._prepared is None or self._prepared[0] != key:
-                self._prepared = key, preprocessing.prepare(self._read(sample.path))
-            return self._prepared[1]
+            held = self._prepared  # another thread may replace it
+            if held is None or held[0] != key:
+                held = self._prepared = key, preprocessing.prepare(self._read(sample.path))
+            return held[1]
 
         def measure() -> _Framed:
             image = prepare()

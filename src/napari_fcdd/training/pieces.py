@@ -11,8 +11,9 @@ from torch import Tensor
 
 from napari_fcdd.data.geometry import Geometry, Window
 from napari_fcdd.errors import InputError
+from napari_fcdd.models.cores import tracked
 from napari_fcdd.models.heads import MEMBERS, Features
-from napari_fcdd.progress import Listener, Progress, track
+from napari_fcdd.progress import Listener, Progress, silent
 from napari_fcdd.training.cache import Tensors
 from napari_fcdd.training.features import FeatureStore
 from napari_fcdd.training.items import Item
@@ -68,21 +69,15 @@ def real_pieces(
     store: FeatureStore, survey: Survey, listener: Listener
 ) -> tuple[list[Piece], NDArray[np.float32]]:
     """The blocks of which anything is known, and each image's embedding."""
-    pieces, embeddings, items = [], [], survey.items
-    for done, item in enumerate(track(items, "Computing features", listener)):
-        tick = functools.partial(listener, Progress("Computing features", done, len(items)))
-        labels = _labels(store, survey, item)
-        hidden = bool(item.sample.label) and not item.good and not labels.defect.any()
-        blocks = store.network.blocks(item.geometry.size)
-        known = [w for w in blocks if _teaches(labels[w], hidden)]
-        entries = [store.block(item, window, tick) for window in known or blocks[:1]]
-        embeddings.append(np.mean([entry()["embedding"].numpy() for entry in entries], axis=0))
-        for window, entry in zip(known, entries, strict=False):
-            corner = window[0].start, window[1].start
-            features = functools.partial(store.placed, entry, item.geometry.size, window)
-            piece = Piece((item.key, corner), features, labels[window], item, item.fingerprint)
-            good = item.good and bool(piece.labels.sound.any())
-            pieces.append(replace(piece, corner=corner, good=good, hidden=hidden))
+    stage, items = "Computing features", survey.items
+
+    def of_image(done: int) -> tuple[list[Piece], NDArray[np.float32]]:
+        step = Progress(stage, done, len(items))
+        tick = functools.partial(silent if items[done].small else listener, step)
+        return _pieces_of(store, survey, items[done], tick)
+
+    found = tracked(of_image, range(len(items)), lambda n: items[n].small, stage, listener)
+    pieces = [piece for own, _ in found for piece in own]
     if not any(piece.good for piece in pieces):
         pieces = [replace(piece, good=bool(piece.labels.sound.any())) for piece in pieces]
     if not any(piece.good for piece in pieces):
@@ -90,7 +85,24 @@ def real_pieces(
             "No image has an area that is known to be good. Label a good image, or paint sound "
             "material as acceptable."
         )
-    return pieces, np.stack(embeddings)
+    return pieces, np.stack([embedding for _, embedding in found])
+
+
+def _pieces_of(
+    store: FeatureStore, survey: Survey, item: Item, tick: Callable[[], None]
+) -> tuple[list[Piece], NDArray[np.float32]]:
+    pieces, labels = [], _labels(store, survey, item)
+    hidden = bool(item.sample.label) and not item.good and not labels.defect.any()
+    blocks = store.network.blocks(item.geometry.size)
+    known = [w for w in blocks if _teaches(labels[w], hidden)]
+    entries = [store.block(item, window, tick) for window in known or blocks[:1]]
+    for window, entry in zip(known, entries, strict=False):
+        corner = window[0].start, window[1].start
+        features = functools.partial(store.placed, entry, item.geometry.size, window)
+        piece = Piece((item.key, corner), features, labels[window], item, item.fingerprint)
+        good = item.good and bool(piece.labels.sound.any())
+        pieces.append(replace(piece, corner=corner, good=good, hidden=hidden))
+    return pieces, np.mean([entry()["embedding"].numpy() for entry in entries], axis=0)
 
 
 def _teaches(labels: Labels, hidden: bool) -> bool:

@@ -12,8 +12,9 @@ from torch import Tensor
 from napari_fcdd.data.geometry import Window
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.models import tiling
+from napari_fcdd.models.cores import tracked
 from napari_fcdd.models.heads import MEMBERS
-from napari_fcdd.progress import Listener, track
+from napari_fcdd.progress import Listener
 from napari_fcdd.training import synthetic
 from napari_fcdd.training.cache import Tensors
 from napari_fcdd.training.features import FeatureStore, stored
@@ -34,7 +35,8 @@ def damaged_pieces(
     sources = _by_image([piece for piece in pieces if piece.good])[:_DAMAGED]
     copies = min(math.ceil(_DAMAGED / len(sources)), 24)
     jobs = [(blocks[copy % len(blocks)], copy) for blocks in sources for copy in range(copies)]
-    made = [_damaged(store, *job, seed) for job in track(jobs, "Making practice defects", listener)]
+    stage = "Making practice defects"
+    made = tracked(lambda job: _damaged(store, *job, seed), jobs, _small, stage, listener)
     if len(sources) < MEMBERS:
         return [replace(piece, fold=number % MEMBERS) for number, piece in enumerate(made)]
     return made
@@ -46,7 +48,13 @@ def varied_pieces(store: FeatureStore, pieces: list[Piece], listener: Listener) 
     good = _by_image([piece for piece in pieces if piece.item and piece.item.good])[: len(marked)]
     jobs = [(blocks[n % len(blocks)], n) for blocks in marked for n in range(len(_MIRRORS))]
     jobs += [(blocks[0], n % len(_MIRRORS)) for n, blocks in enumerate(good) if blocks[0].good]
-    return [_varied(store, *job) for job in track(jobs, "Varying the defects", listener)]
+    return tracked(lambda job: _varied(store, *job), jobs, _small, "Varying the defects", listener)
+
+
+def _small(job: tuple[Piece, int]) -> bool:
+    """A large source is decoded once for all of its crops, so those are made in turn."""
+    item = job[0].item
+    return bool(item and item.small)
 
 
 def _by_image(pieces: list[Piece]) -> list[list[Piece]]:

@@ -12,6 +12,7 @@ from napari_fcdd.data.samples import Dataset, Sample
 from napari_fcdd.data.template import Template
 from napari_fcdd.errors import InputError
 from napari_fcdd.header import Calibration, HeldOut
+from napari_fcdd.models.cores import is_small, tracked
 from napari_fcdd.progress import Listener, track
 from napari_fcdd.recipe import Recipe
 from napari_fcdd.training.cache import Cache
@@ -73,10 +74,13 @@ def survey(
         template,
         dataset.area,
     )
-    items = [
-        examiner.item(sample, sample.label == dataset.good, preprocessing, facts)
-        for sample, facts in track(list(unique.values()), "Measuring exposure", listener)
-    ]
+
+    def item(found: tuple[Sample, Facts]) -> Item:
+        sample, facts = found
+        return examiner.item(sample, sample.label == dataset.good, preprocessing, facts)
+
+    found = list(unique.values())
+    items = tracked(item, found, lambda f: is_small(f[1].shape), "Measuring exposure", listener)
 
     notes = []
     if copies := len(dataset.samples) - len(items):

@@ -1,0 +1,68 @@
+"""Working on small images side by side: one alone cannot keep several cores busy."""
+
+import contextvars
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import TypeVar
+
+import torch
+
+from napari_fcdd.models.device import device
+from napari_fcdd.progress import Listener, track
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_SMALL = 1024 * 1024  # pixels
+_MOST_AT_ONCE = 4  # bounds the memory
+
+
+def is_small(shape: tuple[int, int]) -> bool:
+    return math.prod(shape) <= _SMALL
+
+
+def tracked(
+    work: Callable[[T], R],
+    items: Sequence[T],
+    small: Callable[[T], bool],
+    stage: str,
+    listener: Listener,
+) -> list[R]:
+    """All of `side_by_side`, reporting each item."""
+    with closing(side_by_side(work, items, small)) as results:
+        return [next(results) for _ in track(items, stage, listener)]
+
+
+def side_by_side(
+    work: Callable[[T], R], items: Iterable[T], small: Callable[[T], bool]
+) -> Generator[R, None, None]:
+    """As `map`. Small items share out torch's threads; any other is done alone, on this thread."""
+    threads = torch.get_num_threads()
+    workers = min(threads, _MOST_AT_ONCE) if device().type == "cpu" else 1
+    pool = ThreadPoolExecutor(workers, initializer=_limit_to, initargs=(threads // workers,))
+    waiting: deque[Future[R]] = deque()
+
+    def finished(leaving: int) -> Iterator[R]:
+        while len(waiting) > leaving:
+            yield waiting.popleft().result()
+
+    try:
+        for item in items:
+            if workers > 1 and small(item):
+                waiting.append(pool.submit(contextvars.copy_context().run, work, item))
+                yield from finished(leaving=workers)
+            else:
+                yield from finished(leaving=0)
+                yield work(item)
+        yield from finished(leaving=0)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # the workers' limit is also what new threads start with
+
+
+def _limit_to(threads: int) -> None:
+    torch.get_num_threads()  # sets this thread up, which would otherwise undo the limit later
+    torch.set_num_threads(threads)
