@@ -70,6 +70,7 @@ class Calibration(_Record):
     good: tuple[float, ...] = ()
     defective: tuple[float, ...] = ()
     held_out: bool = True  # False where the head has trained on these images
+    excess: float = 0  # the log odds by which these scores lie above the finished model's
 
 
 class Threshold(_Record):

@@ -156,3 +156,11 @@ def test_the_report_stands_alone_and_keeps_names_as_text(fcdd, parts, tmp_path):
     assert name not in page
     sources = re.findall(r"<(?:img|script|link)[^>]*?(?:src|href)=\"?(.{11})", page)
     assert sources == ["data:image/"] * 8
+
+
+@given(scores, scores.filter(lambda bad: len(bad) > 2))
+def test_scores_that_run_high_lower_the_threshold_but_never_risk_more_false_rejects(good, bad):
+    high = Calibration(good=good, defective=bad, excess=np.log(2))
+    for rule, share in {"balanced": 0.5, "misses": 0.5, "false-rejects": 1, "paper": 1}.items():
+        odds = np.expm1([choose_threshold(high, rule).value, threshold(good, bad, rule)])
+        assert odds[0] == pytest.approx(share * odds[1])

@@ -32,13 +32,15 @@ def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> T
     if not good.size or not (bad.size or rule == "false-rejects"):
         kind = "defective" if good.size else "good"
         raise UsageError(f"The rule '{rule}' needs scores of {kind} images, and there are none.")
-    if rule == "false-rejects":
+    if rule == "false-rejects":  # the excess is only an estimate, so it stays as a margin
         value = _score(_bound(evidence(good), rate / 100))
         return Threshold(value=value, rule=rule, rate=rate)
     if rule == "misses":
-        value = _score(-_bound(-evidence(bad)[::-1], rate / 100))
+        value = _score(-_bound(-evidence(bad)[::-1], rate / 100) - calibration.excess)
         return Threshold(value=value, rule=rule, rate=rate)
-    place = {"balanced": _balanced, "paper": _paper, "f1": _best_f1, "youden": _youden}[rule]
+    if rule == "balanced":
+        return Threshold(value=_score(_balanced(good, bad) - calibration.excess), rule=rule)
+    place = {"paper": _paper, "f1": _best_f1, "youden": _youden}[rule]
     return Threshold(value=place(good, bad), rule=rule)
 
 
@@ -83,14 +85,14 @@ def _paper(good: Scores, bad: Scores) -> float:
 
 
 def _balanced(good: Scores, bad: Scores) -> float:
-    """The least mean of the two error rates, with each score blurred so that margins count."""
+    """The log odds of the least mean error rate, with each score blurred so that margins count."""
     good, bad = evidence(good), evidence(bad)
     gap = abs(np.median(bad) - np.median(good))
     blur = max(0.4 * gap / math.sqrt(good.size + bad.size), 1e-3)  # more scores need less
     candidates = np.linspace(np.median(good), max(good[-1], np.median(bad)), 512)[:, None]
     step = scipy.special.expit
     errors = step((good - candidates) / blur).mean(1) + step((candidates - bad) / blur).mean(1)
-    return _score(candidates[errors.argmin(), 0])
+    return float(candidates[errors.argmin(), 0])
 
 
 def _cuts(good: Scores, bad: Scores) -> tuple[Scores, Scores, Scores]:

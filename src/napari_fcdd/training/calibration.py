@@ -12,6 +12,9 @@ from napari_fcdd.training.pieces import Piece
 from napari_fcdd.training.pools import around
 
 _NEAR = 3  # cells from a defect, within which a response is no false alarm
+# One net that saw part of the images peaks higher than the mean of all. In cross-validation
+# it did so by 0.7 to 1.6 log odds on good images, and by less on defective ones.
+_EXCESS = 0.75
 
 
 def calibrate(
@@ -36,4 +39,7 @@ def calibrate(
             geometry = replace(piece.item.geometry, grid=grid)
             y, x = geometry.centre(piece.corner[0] + row, piece.corner[1] + column)
             images[piece.item.fingerprint] = HeldOut(score=heat.max(), spot=(round(y), round(x)))
-    return Calibration(good=tuple(good.values()), defective=tuple(defective.values())), images
+    scores = Calibration(
+        good=tuple(good.values()), defective=tuple(defective.values()), excess=_EXCESS
+    )
+    return scores, images
