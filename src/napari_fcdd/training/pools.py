@@ -17,6 +17,8 @@ _SUSPECTS = 64
 _POOLED_CELLS = 60_000
 _SEARCHES_KEPT = 5
 _SLACK = 1  # cells by which a drawn mask may be off
+_USUAL_DEFECT = 30  # cells
+_LARGEST_SHARE = 3
 _RIM = 0.25  # the weight of the cells around a defect, against all of the image's others
 
 
@@ -60,7 +62,8 @@ class Pools:
             cells = draw(sound * _sound_weights(piece), self._quota)
             rows.rows[ORDINARY].append(self._rows(features, cells))
         if piece.labels.defect.any():
-            cells = draw(_defect_weights(piece), min(128, 2 * self._quota))
+            share = 1 if piece.synthetic else _share(piece.labels.defect)
+            cells = draw(_defect_weights(piece), max(8, int(share * min(128, 2 * self._quota))))
             rows.rows[SYNTHETIC if piece.synthetic else MARKED].append(self._rows(features, cells))
 
     def search(self, piece: Piece, features: Features, heat: Tensor, *, suspects: bool) -> None:
@@ -128,6 +131,11 @@ def _sound_weights(piece: Piece) -> Tensor:
     rim = around(piece.labels.defect, _SLACK + 2)
     weights[rim] += _RIM * min(weights.numel() / max(int(rim.sum()), 1), 200)
     return weights.flatten()
+
+
+def _share(defect: Tensor) -> float:
+    """A broad defect has more looks to learn than a speck, but must not drown it."""
+    return min((float(defect.sum()) / _USUAL_DEFECT) ** 0.35, _LARGEST_SHARE)
 
 
 def _defect_weights(piece: Piece) -> Tensor:

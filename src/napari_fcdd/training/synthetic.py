@@ -1,4 +1,4 @@
-"""Synthetic defects: specks, hairlines and stains, pasted on good images."""
+"""Synthetic defects: specks, hairlines, streaks and stains, pasted on good images."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ from skimage import draw
 
 Floats = NDArray[np.float32]
 
-VERSION = 2  # part of the cache's key: raise it when the defects change
+VERSION = 4  # part of the cache's key: raise it when the defects change
 
 _PIXELS_PER_DEFECT = 120**2
 _VISIBLE = 0.035  # a smaller change, as a share of white, is not called a defect
@@ -79,7 +79,15 @@ def _hairline(side: int, rng: np.random.Generator) -> Floats:
     return np.minimum(line / np.median(line[rows, columns]), 1)
 
 
-_SHAPES = (_speck, _speck, _hairline, _stain)
+def _streak(side: int, rng: np.random.Generator) -> Floats:
+    """At any angle: along rows and columns only, they would teach that a sound seam is a defect."""
+    length, width = int(_log_uniform(max(side / 8, 4), side, rng)), _log_uniform(1, 6, rng)
+    across = np.exp(-0.5 * (np.arange(-int(3 * width), int(3 * width) + 1) / width) ** 4)
+    along = np.minimum(np.minimum(np.arange(length), np.arange(length)[::-1]) / 6, 1)
+    return ndimage.rotate(np.outer(across, along).astype(np.float32), rng.uniform(0, 180), order=1)
+
+
+_SHAPES = (_speck, _speck, _hairline, _stain, _streak)
 
 
 def _filling(patch: Floats, image: Floats, rng: np.random.Generator) -> Floats:
