@@ -158,9 +158,15 @@ def test_the_report_stands_alone_and_keeps_names_as_text(fcdd, parts, tmp_path):
     assert sources == ["data:image/"] * 8
 
 
-@given(scores, scores.filter(lambda bad: len(bad) > 2))
+@given(scores, scores)
 def test_scores_that_run_high_lower_the_threshold_but_never_risk_more_false_rejects(good, bad):
     high = Calibration(good=good, defective=bad, excess=np.log(2))
-    for rule, share in {"balanced": 0.5, "misses": 0.5, "false-rejects": 1, "paper": 1}.items():
+    for rule, share in {"misses": 0.5, "false-rejects": 1, "paper": 1}.items():
         odds = np.expm1([choose_threshold(high, rule).value, threshold(good, bad, rule)])
         assert odds[0] == pytest.approx(share * odds[1])
+
+
+def test_the_balanced_rule_takes_off_the_excess():
+    good, bad = (np.logaddexp(0, log_odds).tolist() for log_odds in ([-3, -2, -1], [3, 4, 5]))
+    value = choose_threshold(Calibration(good=good, defective=bad, excess=0.5), "balanced").value
+    assert np.log(np.expm1(value)) == pytest.approx(1 - 0.5, abs=0.01)

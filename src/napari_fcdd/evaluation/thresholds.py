@@ -39,7 +39,7 @@ def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> T
         value = _score(-_bound(-evidence(bad)[::-1], rate / 100) - calibration.excess)
         return Threshold(value=value, rule=rule, rate=rate)
     if rule == "balanced":
-        return Threshold(value=_score(_balanced(good, bad) - calibration.excess), rule=rule)
+        return Threshold(value=_balanced(good, bad, calibration.excess), rule=rule)
     place = {"paper": _paper, "f1": _best_f1, "youden": _youden}[rule]
     return Threshold(value=place(good, bad), rule=rule)
 
@@ -84,15 +84,16 @@ def _paper(good: Scores, bad: Scores) -> float:
     return float(good.mean() + bad.mean()) / 2
 
 
-def _balanced(good: Scores, bad: Scores) -> float:
-    """The log odds of the least mean error rate, with each score blurred so that margins count."""
-    good, bad = evidence(good), evidence(bad)
+def _balanced(good: Scores, bad: Scores, excess: float) -> float:
+    """The least mean of the two error rates, with each score blurred so that margins count."""
+    good, bad = evidence(good) - excess, evidence(bad) - excess
     gap = abs(np.median(bad) - np.median(good))
-    blur = max(0.4 * gap / math.sqrt(good.size + bad.size), 1e-3)  # more scores need less
+    # More scores need less blur, but none is surer than the excess that was taken off it.
+    blur = max(0.4 * gap / math.sqrt(good.size + bad.size), excess, 1e-3)
     candidates = np.linspace(np.median(good), max(good[-1], np.median(bad)), 512)[:, None]
     step = scipy.special.expit
     errors = step((good - candidates) / blur).mean(1) + step((candidates - bad) / blur).mean(1)
-    return float(candidates[errors.argmin(), 0])
+    return _score(candidates[errors.argmin(), 0])
 
 
 def _cuts(good: Scores, bad: Scores) -> tuple[Scores, Scores, Scores]:

@@ -17,8 +17,8 @@ _SUSPECTS = 64
 _POOLED_CELLS = 60_000
 _SEARCHES_KEPT = 5
 _SLACK = 1  # cells by which a drawn mask may be off
-_USUAL_DEFECT = 30  # cells
-_LARGEST_SHARE = 3
+_SMALL_DEFECT = 8  # cells; all up to this size count alike
+_LARGEST_SHARE = 4
 _RIM = 0.25  # the weight of the cells around a defect, against all of the image's others
 
 
@@ -63,7 +63,7 @@ class Pools:
             rows.rows[ORDINARY].append(self._rows(features, cells))
         if piece.labels.defect.any():
             share = 1 if piece.synthetic else _share(piece.labels.defect)
-            cells = draw(_defect_weights(piece), max(8, int(share * min(128, 2 * self._quota))))
+            cells = draw(_defect_weights(piece), int(share * min(128, 2 * self._quota)))
             rows.rows[SYNTHETIC if piece.synthetic else MARKED].append(self._rows(features, cells))
 
     def search(self, piece: Piece, features: Features, heat: Tensor, *, suspects: bool) -> None:
@@ -135,7 +135,7 @@ def _sound_weights(piece: Piece) -> Tensor:
 
 def _share(defect: Tensor) -> float:
     """A broad defect has more looks to learn than a speck, but must not drown it."""
-    return min((float(defect.sum()) / _USUAL_DEFECT) ** 0.35, _LARGEST_SHARE)
+    return float((defect.sum() / _SMALL_DEFECT).pow(1 / 3).clamp(1, _LARGEST_SHARE))
 
 
 def _defect_weights(piece: Piece) -> Tensor:
