@@ -66,7 +66,7 @@ def _judge(name: str, image: Image, pixel_size: float | None) -> Result:
 def _read_block(name: str, part: Prepared, window: Window) -> Block:
     network = _model(name).network
     assert isinstance(network, Fcdd)
-    return network.read_block(network.features(part, window), window)
+    return network.read_block(part, window)
 
 
 class Cluster:

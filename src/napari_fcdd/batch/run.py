@@ -20,7 +20,7 @@ from napari_fcdd.errors import InputError, UsageError
 from napari_fcdd.evaluation.batch_report import write_batch_report
 from napari_fcdd.inspection.model import Model, check_pixel_size
 from napari_fcdd.inspection.reading import judge, read_ahead
-from napari_fcdd.models.cores import is_small, side_by_side
+from napari_fcdd.models.cores import is_small, on_this_thread, side_by_side
 from napari_fcdd.progress import Listener, Progress, silent
 
 Judged = Iterator[tuple[Image | Result, Result]]
@@ -94,11 +94,13 @@ def predict_files(
 def _judge_here(
     model: Model, images: Iterable[Image | Result], listener: Listener, pixel_size: float | None
 ) -> Judged:
+    listener = on_this_thread(listener)
+
     def small(image: Image | Result) -> bool:
         return isinstance(image, Image) and is_small(image.shape)
 
     def judged(image: Image | Result) -> tuple[Image | Result, Result]:
-        return image, judge(model, image, silent if small(image) else listener, pixel_size)
+        return image, judge(model, image, listener, pixel_size)
 
     return side_by_side(judged, images, small)
 

@@ -28,6 +28,7 @@ class Prepared:
     geometry: Geometry
     missing: float = 0  # the share of pixels that had no value
     origin: tuple[int, int] = (0, 0)  # of `pixels`, where they hold only a part
+    area: Area | None = None  # what the score is taken from
 
     @classmethod
     def of(cls, floats: NDArray[np.float32]) -> "Prepared":
@@ -41,8 +42,12 @@ class Prepared:
 
     def read(self, window: Window = WHOLE) -> NDArray[np.float32]:
         """(h, w, C) values with black at 0 and white at 1."""
+        return self.part(window).floats()
+
+    def floats(self) -> NDArray[np.float32]:
+        """As `read`, for the pixels of a `part`."""
         black, white = self.levels
-        floats = np.subtract(self.part(window).pixels, black, dtype=np.float32, order="C")
+        floats = np.subtract(self.pixels, black, dtype=np.float32, order="C")
         floats /= np.float32(white - black)
         return floats
 
@@ -87,7 +92,7 @@ class Preprocessing:
             pixels = resize(pixels, self.size)
             if self.area:  # such a model judges the image as a whole, so it must not see the rest
                 pixels[~self.area.cells(geometry, self.size)] = np.mean(levels)
-        return Prepared(pixels, levels, geometry, missing)
+        return Prepared(pixels, levels, geometry, missing, area=self.area)
 
 
 def resize(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[np.float32]:

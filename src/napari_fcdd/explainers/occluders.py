@@ -275,7 +275,7 @@ class _FcddOccluder:
         cells = torch.cat(
             [
                 head.combine(
-                    self._hidden[band, columns],
+                    self._hidden[band, columns].clone(),
                     self._terms,
                     features.rows[band],
                     features.columns[columns],

@@ -1,7 +1,8 @@
-"""Working on small images side by side: one alone cannot keep several cores busy."""
+"""Working on small images or tiles side by side: one alone cannot keep several cores busy."""
 
 import contextvars
 import math
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,6 +25,12 @@ def is_small(shape: tuple[int, int]) -> bool:
     return math.prod(shape) <= _SMALL
 
 
+def on_this_thread(listener: Listener) -> Listener:
+    """Silent for work that is done side by side: that is brief, and listeners expect one caller."""
+    here = threading.get_ident()
+    return lambda step: listener(step) if threading.get_ident() == here else None
+
+
 def tracked(
     work: Callable[[T], R],
     items: Sequence[T],
@@ -44,6 +51,7 @@ def side_by_side(
     workers = min(threads, _MOST_AT_ONCE) if device().type == "cpu" else 1
     pool = ThreadPoolExecutor(workers, initializer=_limit_to, initargs=(threads // workers,))
     waiting: deque[Future[R]] = deque()
+    shared = False
 
     def finished(leaving: int) -> Iterator[R]:
         while len(waiting) > leaving:
@@ -52,6 +60,7 @@ def side_by_side(
     try:
         for item in items:
             if workers > 1 and small(item):
+                shared = True
                 waiting.append(pool.submit(contextvars.copy_context().run, work, item))
                 yield from finished(leaving=workers)
             else:
@@ -60,7 +69,8 @@ def side_by_side(
         yield from finished(leaving=0)
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # the workers' limit is also what new threads start with
+        if shared:  # the workers' limit is also what new threads start with
+            torch.set_num_threads(threads)
 
 
 def _limit_to(threads: int) -> None:

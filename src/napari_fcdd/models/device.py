@@ -19,9 +19,12 @@ def device() -> torch.device:
 
 def uses_bf16() -> bool:
     """Bfloat16 pays only where the hardware has instructions for it."""
-    if chosen := _forced.get() or os.environ.get("NAPARI_FCDD_PRECISION"):
-        return chosen == "bf16"
-    return _has_bf16(device().type)
+    return _chosen() == "bf16" if _chosen() else _has_bf16(device().type)
+
+
+def uses_int8() -> bool:
+    """Without VNNI instructions, sums of 8-bit products overflow."""
+    return not _chosen() and device().type == "cpu" and _has_vnni()
 
 
 def fast_precision() -> torch.autocast:
@@ -42,6 +45,17 @@ def as_batch(pixels: NDArray[np.float32], channels: int = 3) -> torch.Tensor:
     """(H, W, C) to channels-last (1, channels, H, W) on the device."""
     tensor = torch.from_numpy(pixels).to(device())
     return tensor.expand(-1, -1, channels).contiguous()[None].permute(0, 3, 1, 2)
+
+
+def _chosen() -> str:
+    return _forced.get() or os.environ.get("NAPARI_FCDD_PRECISION", "")
+
+
+@cache
+def _has_vnni() -> bool:
+    able = torch.cpu.get_capabilities()
+    vnni = able.get("avx512_vnni") or able.get("avx_vnni")
+    return bool(vnni) and hasattr(torch.ops.onednn, "qconv_pointwise")
 
 
 @cache

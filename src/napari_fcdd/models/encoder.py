@@ -3,6 +3,9 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,8 +14,9 @@ from torch.nn import functional
 
 from napari_fcdd.data.geometry import Grid, Window
 from napari_fcdd.data.preprocessing import Prepared
-from napari_fcdd.models import tiling
+from napari_fcdd.models import drafting, tiling
 from napari_fcdd.models.backbones import Backbone
+from napari_fcdd.models.cores import side_by_side
 from napari_fcdd.models.device import as_batch, device, fast_precision
 from napari_fcdd.models.trunk import Trunk
 
@@ -20,6 +24,8 @@ CELL = 8  # the stride of the map
 _LONGEST_HALO = 256
 _BLENDED_HALO = 96
 _BLEND = 8  # cells on each side of a join, over which inexact tiles fade into each other
+
+_Run = tuple[slice, Tensor]  # a tile's cells along one axis, and their weights
 
 
 class Encoder(nn.Module):
@@ -40,6 +46,7 @@ class Encoder(nn.Module):
         fields = {name: layer.field for name, layer in self.trunk.outputs.items()}
         self._reference = min(fields, key=lambda name: abs(math.log2(fields[name].stride / CELL)))
         own = fields[self._reference]
+        self._finer = [name for name, field in fields.items() if field.stride < own.stride]
         self.channels = sum(layer.channels for layer in self.trunk.outputs.values())
         self.grid = self.unshrunk(own.grid)
         self.alignment = reduction * max(field.stride for field in fields.values())
@@ -69,65 +76,94 @@ class Encoder(nn.Module):
         return math.ceil(max(length, self.least) / self.alignment) * self.alignment
 
     def shrink(self, pixels: Tensor) -> Tensor:
-        return functional.avg_pool2d(pixels, self.reduction) if self.reduction > 1 else pixels
+        if self.reduction == 1:
+            return pixels
+        # Rows first, which are summed whole; pooling both ways at once is four times as slow.
+        rows = pixels.unflatten(2, (-1, self.reduction)).mean(dim=3)
+        return functional.avg_pool2d(rows, (1, self.reduction))
 
     def forward(self, pixels: Tensor) -> Tensor:
         """(N, 3, H, W), of a padded size, to (N, C, h, w)."""
         return self.merge(self.trunk(self.shrink(pixels)))
 
     def merge(self, stages: dict[str, Tensor]) -> Tensor:
-        own = self.trunk.outputs[self._reference].field
+        return torch.cat(self._aligned(self._halved(stages)), dim=1)
+
+    def _stages(self, pixels: Tensor, draft: bool) -> dict[str, Tensor]:
+        if draft:
+            with suppress(drafting.TooRough):
+                return drafting.draft(self.trunk, pixels, self._finer)
+        with fast_precision():
+            return self._halved(self.trunk(pixels))
+
+    def _halved(self, stages: dict[str, Tensor]) -> dict[str, Tensor]:
+        return stages | {name: functional.avg_pool2d(stages[name], 3, 2, 1) for name in self._finer}
+
+    def _aligned(self, stages: dict[str, Tensor]) -> list[Tensor]:
+        own = self.trunk.outputs[self._reference]
         rows, columns = map(torch.arange, stages[self._reference].shape[2:])
-        aligned, lost = [], self.trunk.outputs[self._reference].lost_cells
+        aligned = []
         for name, values in stages.items():
-            field = self.trunk.outputs[name].field
-            if field.stride < own.stride:
-                values, field = functional.avg_pool2d(values, 3, 2, 1), field.after(3, 2, 1)
-            if field.grid != own.grid or lost != self.trunk.outputs[name].lost_cells:
-                at = (tiling.positions(cells, own.grid, field.grid) for cells in (rows, columns))
+            layer = self.trunk.outputs[name]
+            grid = (layer.field.after(3, 2, 1) if name in self._finer else layer.field).grid
+            if grid != own.field.grid or layer.lost_cells != own.lost_cells:
+                at = (tiling.positions(cells, own.field.grid, grid) for cells in (rows, columns))
                 values = tiling.resample(values, *at)
             aligned.append(values)
-        return torch.cat(aligned, dim=1)
+        return aligned
 
     def read(self, image: Prepared, rows: slice, columns: slice, *, channels: int = 3) -> Tensor:
         """Pixels of the padded image."""
-        pixels = image.read((rows, columns))
+        part = image.part((rows, columns))
         lacking = [
             max(0, span.stop - n) for span, n in zip((rows, columns), image.shape, strict=True)
         ]
         if any(lacking):
-            pixels = np.pad(pixels, [(0, lacking[0]), (0, lacking[1]), (0, 0)], "symmetric")
-        return as_batch(pixels, channels)
+            margins = [(0, lacking[0]), (0, lacking[1]), (0, 0)]
+            part = replace(part, pixels=np.pad(part.pixels, margins, "symmetric"))
+        return as_batch(part.floats(), channels)
+
+    def features(
+        self,
+        image: Prepared,
+        window: Window,
+        tick: Callable[[], None] = lambda: None,
+        *,
+        draft: bool = False,
+    ) -> Tensor:
+        """The (1, C, h, w) features of the cells in `window`. `tick` is called between tiles."""
+        result = _blank(1, *(span.stop - span.start for span in window), self.channels)
+        plans = map(partial(self._plan, draft=draft), self.shape(image.shape), window)
+        tiles = list(itertools.product(*plans))
+        encode = partial(self._encode, image, window, result, draft)
+        tick()
+        # Blended tiles overlap, so they take turns.
+        with closing(side_by_side(encode, tiles, lambda _: self.exact and len(tiles) > 3)) as done:
+            for _ in done:
+                tick()
+        return result.permute(0, 3, 1, 2)
 
     @torch.no_grad()
-    def features(
-        self, image: Prepared, window: Window, tick: Callable[[], None] = lambda: None
-    ) -> Tensor:
-        """The (1, C, h, w) features of the cells in `window`. `tick` is called before each tile."""
-        size = [span.stop - span.start for span in window]
-        result = (torch.empty if self.exact else torch.zeros)(
-            1, *size, self.channels, device=device()
-        )
-        plans = (
-            self._plan(n, span) for n, span in zip(self.shape(image.shape), window, strict=True)
-        )
-        for (rows, row_weights), (columns, column_weights) in itertools.product(*plans):
-            tick()
-            seen = self.seen(rows, image.shape[0]), self.seen(columns, image.shape[1])
-            pixels = self.read(image, *seen, channels=image.pixels.shape[2])
-            with fast_precision():
-                cells = self(pixels).permute(0, 2, 3, 1)
-            kept = tiling.overlap(rows, window[0]), tiling.overlap(columns, window[1])
-            origin = (slice(span.start // int(self.grid.stride), None) for span in seen)
-            cells = cells[:, *map(tiling.within, kept, origin)]
-            place = result[:, *map(tiling.within, kept, window)]
+    def _encode(
+        self, image: Prepared, window: Window, result: Tensor, draft: bool, tile: tuple[_Run, ...]
+    ) -> None:
+        """Write a tile's part of `window` into the (1, h, w, C) `result`."""
+        (rows, row_weights), (columns, column_weights) = tile
+        seen = self.seen(rows, image.shape[0]), self.seen(columns, image.shape[1])
+        pixels = self.shrink(self.read(image, *seen, channels=image.pixels.shape[2]))
+        stages = self._aligned(self._stages(pixels, draft))
+        kept = tiling.overlap(rows, window[0]), tiling.overlap(columns, window[1])
+        origin = [slice(span.start // int(self.grid.stride), None) for span in seen]
+        places = result[:, *map(tiling.within, kept, window)]
+        for stage in stages:
+            place, places = places[..., : stage.shape[1]], places[..., stage.shape[1] :]
+            cells = stage.permute(0, 2, 3, 1)[:, *map(tiling.within, kept, origin)]
             if self.exact:
                 place.copy_(cells)
             else:
                 fade = row_weights[tiling.within(kept[0], rows), None]
                 fade = fade * column_weights[tiling.within(kept[1], columns)]
                 place += cells * fade[..., None].to(cells.device)
-        return result.permute(0, 3, 1, 2)
 
     def needs(self, size: tuple[int, int], window: Window) -> Window:
         """The pixels that `features` reads for `window`."""
@@ -146,12 +182,12 @@ class Encoder(nn.Module):
         stop = math.ceil((last + self.reach + 0.5) / self.alignment) * self.alignment
         return slice(max(start, 0), min(stop, self.padded(length)))
 
-    def _plan(self, count: int, wanted: slice) -> list[tuple[slice, Tensor]]:
-        """The tiles along one axis that make up `wanted`, and their cells' weights."""
+    def _plan(self, count: int, wanted: slice, draft: bool = False) -> list[_Run]:
+        """The tiles along one axis that make up `wanted`."""
         if self.exact:
             # A shrunk image's halo is wide, and its block is small enough to take whole.
             longest = self.tile * (1 if device().type == "cpu" and self.reduction == 1 else 4)
-            runs = tiling.spans(wanted.stop - wanted.start, longest)
+            runs = tiling.spans(wanted.stop - wanted.start, longest * 4 // 3 if draft else longest)
             return [
                 (slice(wanted.start + r.start, wanted.start + r.stop), torch.ones(0)) for r in runs
             ]
@@ -167,3 +203,10 @@ class Encoder(nn.Module):
             if tile.start < wanted.stop and wanted.start < tile.stop:
                 plan.append((tile, (rise.clamp(max=1) * fall.clamp(max=1)).expand(len(cells))))
         return plan
+
+
+def _blank(*shape: int) -> Tensor:
+    """NumPy asks for huge pages, which are several times as quick to touch for the first time."""
+    if device().type == "cpu":
+        return torch.from_numpy(np.zeros(shape, np.float32))
+    return torch.zeros(shape, device=device())

@@ -15,8 +15,11 @@ from napari_fcdd.data.geometry import Grid, Window
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.errors import UsageError
 from napari_fcdd.header import FcddLayout
-from napari_fcdd.models import tiling
+from napari_fcdd.models import drafting, tiling
 from napari_fcdd.models.backbones import Backbone
+from napari_fcdd.models.confirming import confirmed
+from napari_fcdd.models.cores import is_small
+from napari_fcdd.models.device import uses_int8
 from napari_fcdd.models.encoder import CELL, Encoder
 from napari_fcdd.models.heads import CellHead, Features, PaperHead
 from napari_fcdd.models.network import Network, Reading
@@ -138,15 +141,30 @@ class Fcdd(Network):
         )
         return rows, columns
 
+    def can_draft(self) -> bool:
+        """Whether `features` can give a draft, with the detail computed in 8-bit integers."""
+        return bool(self.context) and uses_int8() and drafting.suits(self.detail.trunk)
+
+    def drafts(self, size: tuple[int, int]) -> bool:
+        """Whether to judge from a draft. On a small image, confirming it would eat the gain."""
+        return not is_small(size) and self.can_draft()
+
     def features(
-        self, image: Prepared, window: Window, tick: Callable[[], None] = lambda: None
+        self,
+        image: Prepared,
+        window: Window,
+        tick: Callable[[], None] = lambda: None,
+        *,
+        draft: bool = False,
+        context: Tensor | None = None,
     ) -> Features:
+        """`context` is the context encoder's output for `window`, if that is already known."""
         size, wide = image.shape, self._widened(image.shape, window)
-        context, image = None, image.part(self.needs(size, window)).plainest()
-        detail = self.detail.features(image, wide, tick)
+        image = image.part(self.needs(size, window)).plainest()
+        detail = self.detail.features(image, wide, tick, draft=draft)
         if self.context:
             around = self.context_window(size, window)
-            context = self.context.features(image, around, tick)
+            context = self.context.features(image, around, tick) if context is None else context
             context = self.with_means(context, around, detail, wide, self.detail.shape(size))
         rows, columns = map(tiling.within, window, wide)
         return self.place(size, window, detail[..., rows, columns], context)
@@ -179,40 +197,59 @@ class Fcdd(Network):
         if not (self.context and self.surround):
             return window
         more = self.surround + math.ceil(self.context.grid.stride / self.grid.stride)
-        rows, columns = (
-            slice(max(span.start - more, 0), min(span.stop + more, count))
-            for span, count in zip(window, self.detail.shape(size), strict=True)
-        )
-        return rows, columns
+        return tiling.widened(window, more, self.detail.shape(size))
 
     def read(
         self, image: Prepared, listener: Listener = silent, first: tuple[float, float] | None = None
     ) -> Reading:
         """The blocks nearest to the input's pixel `first` come first."""
-        return self.read_blocks(image.shape, partial(self.features, image), listener, first)
+        return self.read_blocks(image.shape, partial(self.read_block, image), listener, first)
 
     def read_blocks(
         self,
         size: tuple[int, int],
-        features_of: Callable[[Window, Callable[[], None]], Features],
+        read_block: Callable[[Window, Callable[[], None]], Block],
         listener: Listener = silent,
         first: tuple[float, float] | None = None,
     ) -> Reading:
-        """Run the head on features that are computed, or kept from earlier."""
         windows = self.blocks(size)
         if first:
             cell = np.divide(first, self.grid.stride)
             windows.sort(key=lambda w: math.dist(cell, [(s.start + s.stop) / 2 for s in w]))
         total = len(windows) if len(windows) > 1 else 0
         blocks = (
-            self.read_block(features_of(w, partial(listener, Progress("Inspecting", n, total))), w)
-            for n, w in enumerate(windows)
+            read_block(window, partial(listener, Progress("Inspecting", n, total)))
+            for n, window in enumerate(windows)
         )
         return self.assemble(size, blocks, listener)
 
+    def read_block(
+        self, image: Prepared, window: Window, tick: Callable[[], None] = lambda: None
+    ) -> Block:
+        image, draft = image.part(self.needs(image.shape, window)), self.drafts(image.shape)
+        features = self.features(image, window, tick, draft=draft)
+        return self.block_of(features, window, image if draft else None)
+
     @torch.no_grad()
-    def read_block(self, features: Features, window: Window) -> Block:
-        return Block(window, self.head(features)[0].cpu().numpy(), embed(features))
+    def block_of(self, features: Features, window: Window, drafted: Prepared | None) -> Block:
+        """Run the head. A draft comes with the image that it was `drafted` from."""
+        cells = self.head(features)[0].cpu().numpy()
+        if drafted:
+            counted, size = np.ones(cells.shape, bool), drafted.shape
+            if drafted.area:
+                geometry = replace(drafted.geometry, grid=self.grid)
+                counted = drafted.area.cells(geometry, self.detail.shape(size))[window]
+            cells = confirmed(cells, counted, partial(self._exactly, drafted, features, window))
+        return Block(window, cells, embed(features))
+
+    def _exactly(self, image: Prepared, draft: Features, block: Window, part: Window) -> np.ndarray:
+        """The cells in a `part` of a `block`. The draft's context encoder was exact."""
+        assert self.context
+        rows, columns = map(tiling.outside, part, block)
+        around = (self.context_window(image.shape, w) for w in ((rows, columns), block))
+        context = draft.context[:, : self.context.channels, *map(tiling.within, *around)]
+        features = self.features(image, (rows, columns), context=context.float())
+        return self.head(features)[0].cpu().numpy()
 
     def assemble(
         self, size: tuple[int, int], blocks: Iterable[Block], listener: Listener

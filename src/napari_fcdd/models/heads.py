@@ -16,7 +16,7 @@ _ABSENT = torch.empty(0)
 _HIDDEN = 64
 _CONTEXT_WEIGHT = 0.75
 _NOVELTY_WEIGHT = 0.25
-_BAND = 4096  # cells at a time, so that the hidden layer stays in the processor's cache
+_BAND = 8192  # cells at a time, so that the hidden layer stays in the processor's cache
 
 
 def pseudo_huber(phi: Tensor) -> Tensor:
@@ -86,7 +86,8 @@ class CellHead(nn.Module):
     def on_cells(self, cells: Tensor) -> Tensor:
         """Each member's A, (n, MEMBERS), for rows of standardised detail and described context."""
         hidden = torch.addmm(self.bias.flatten(), cells, self.weight.flatten(1))
-        return _anomaly(self._logits(hidden, cells[:, -1:], EVERY))
+        apart = torch.block_diag(*self.out_weight).T
+        return _anomaly(hidden.relu_() @ apart + self.out_bias + _NOVELTY_WEIGHT * cells[:, -1:])
 
     def forward(self, features: Features) -> Tensor:
         """The (1, h, w) map of one image."""
@@ -118,7 +119,7 @@ class CellHead(nn.Module):
         terms = tiling.resample(terms.permute(2, 0, 1)[None], features.rows, features.columns)
         terms = terms[0].permute(1, 2, 0)
         hidden = features.detail[0].permute(1, 2, 0) @ weight + bias + terms[..., :-1]
-        return _anomaly(self._logits(hidden, terms[..., -1:], EVERY).mean(dim=-1))
+        return self._together(hidden, terms[..., -1], EVERY)
 
     def detail_term(self, chosen: slice = EVERY) -> tuple[Tensor, Tensor]:
         """The weight and bias that take raw detail features to the hidden layer."""
@@ -135,20 +136,22 @@ class CellHead(nn.Module):
     def combine(
         self, detail: Tensor, terms: Tensor, rows: Tensor, columns: Tensor, chosen: slice = EVERY
     ) -> Tensor:
-        """The map of an (h, w, hidden) `detail` term, lying at `rows` and `columns` of `terms`."""
+        """The map of an (h, w, hidden) `detail` term at `rows` and `columns` of `terms`.
+
+        `detail` is written over.
+        """
         near_rows, down = tiling.interpolation(rows.to(terms.device), len(terms))
         near_columns, across = tiling.interpolation(columns.to(terms.device), terms.shape[1])
         spread = across @ terms[near_rows, near_columns]
-        hidden = torch.addmm(detail.flatten(1), down, spread[..., :-1].flatten(1))
-        novelty = (down @ spread[..., -1]).view(-1, 1)
-        logits = self._logits(hidden.view(len(novelty), -1), novelty, chosen)
-        return _anomaly(logits.mean(dim=1)).view(len(rows), -1)
+        hidden = detail.flatten(1).addmm_(down, spread[..., :-1].flatten(1))
+        novelty = (down @ spread[..., -1]).flatten()
+        return self._together(hidden.view(len(novelty), -1), novelty, chosen).view(len(rows), -1)
 
-    def _logits(self, hidden: Tensor, novelty: Tensor, chosen: slice) -> Tensor:
+    def _together(self, hidden: Tensor, novelty: Tensor, chosen: slice) -> Tensor:
+        """The A of the chosen members' mean logit."""
         weight = self.out_weight[chosen]
-        apart = torch.eye(len(weight), device=weight.device)[:, None] * weight[..., None]
-        output = hidden.relu_() @ apart.flatten(0, 1)
-        return output + self.out_bias[chosen] + _NOVELTY_WEIGHT * novelty
+        logits = hidden.relu_() @ (weight.flatten() / len(weight)) + self.out_bias[chosen].mean()
+        return _anomaly(logits + _NOVELTY_WEIGHT * novelty)
 
 
 def _anomaly(logits: Tensor) -> Tensor:

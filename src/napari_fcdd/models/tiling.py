@@ -34,9 +34,22 @@ def overlap(a: slice, b: slice) -> slice:
     return slice(start, max(start, min(a.stop, b.stop)))
 
 
+def widened(window: Window, more: int, shape: tuple[int, ...]) -> Window:
+    rows, columns = (
+        slice(max(span.start - more, 0), min(span.stop + more, count))
+        for span, count in zip(window, shape, strict=True)
+    )
+    return rows, columns
+
+
 def within(span: slice, outer: slice) -> slice:
     """`span`, counted from the start of `outer`."""
     return slice(span.start - outer.start, span.stop - outer.start)
+
+
+def outside(span: slice, outer: slice) -> slice:
+    """Undoes `within`."""
+    return slice(span.start + outer.start, span.stop + outer.start)
 
 
 def shifted(grid: Grid, span: slice) -> Grid:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 
 from napari_fcdd.data.geometry import Window
+from napari_fcdd.data.preprocessing import Prepared
+from napari_fcdd.models import tiling
 from napari_fcdd.models.device import device, uses_bf16
 from napari_fcdd.models.fcdd import Fcdd, embed
 from napari_fcdd.models.heads import Features
@@ -18,22 +20,34 @@ _HALF_MAX = torch.finfo(torch.float16).max
 
 
 class FeatureStore:
-    """`identity` is the same for all networks with the same encoders."""
+    """`identity` is the same for all networks with the same encoders.
+
+    Training learns from drafts where it can: it adds more noise than their rounding does.
+    """
 
     def __init__(self, network: Fcdd, cache: Cache) -> None:
         self.network, self._cache = network, cache
         encoders = {k: v for k, v in network.state_dict().items() if not k.startswith("head.")}
         grids = [(e.grid, list(e.trunk.outputs)) for e in (network.detail, network.context) if e]
-        self.identity = checksum(encoders), grids, network.surround, uses_bf16()
+        self._drafts = network.can_draft()
+        self.identity = checksum(encoders), grids, network.surround, uses_bf16(), self._drafts
 
     def entry(self, key: tuple[object, ...], compute: Entry) -> Entry:
         """Gives the stored tensors, which are recomputed should the cache have dropped them."""
         return functools.partial(self._cache.get, (self.identity, *key), compute)
 
-    def block(self, item: Item, window: Window, tick: Callable[[], None]) -> Entry:
+    def block(
+        self, item: Item, window: Window, tick: Callable[[], None], *, draft: bool = True
+    ) -> Entry:
+        draft &= self._drafts
         return self.entry(
-            (item.key, window), lambda: stored(self.network.features(item.prepare(), window, tick))
+            (item.key, window, draft),
+            lambda: _stored(self.network.features(item.prepare(), window, tick, draft=draft)),
         )
+
+    def of_crop(self, crop: Prepared) -> Tensors:
+        whole = tiling.whole(self.network.detail.shape(crop.shape))
+        return _stored(self.network.features(crop, whole, draft=self._drafts))
 
     def placed(self, entry: Entry, size: tuple[int, int], window: Window) -> Features:
         tensors = entry()
@@ -43,7 +57,7 @@ class FeatureStore:
         )
 
 
-def stored(features: Features) -> Tensors:
+def _stored(features: Features) -> Tensors:
     """Half precision halves the cache, and is finer than the features' own noise."""
     levels = {"detail": features.detail, "context": features.context}
     return {"embedding": torch.from_numpy(embed(features))} | {

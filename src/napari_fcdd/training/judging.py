@@ -14,8 +14,7 @@ from napari_fcdd.data.result import Result
 from napari_fcdd.data.samples import Sample
 from napari_fcdd.errors import InputError, describe
 from napari_fcdd.inspection.model import Model
-from napari_fcdd.models.fcdd import Fcdd
-from napari_fcdd.models.heads import Features
+from napari_fcdd.models.fcdd import Block, Fcdd
 from napari_fcdd.progress import Listener, silent
 from napari_fcdd.project.scores import Score
 from napari_fcdd.training.cache import Cache, checksum
@@ -85,10 +84,14 @@ class Judge:
         facts = self._examiner.facts(path)
         item = self._examiner.item(Sample(path, ""), False, model.preprocessing, facts)
 
-        def features(window: Window, tick: Callable[[], None]) -> Features:
-            return store.placed(store.block(item, window, tick), item.geometry.size, window)
+        network, size = store.network, item.geometry.size
+        draft = network.drafts(size)
 
-        reading = store.network.read_blocks(item.geometry.size, features, listener)
+        def block(window: Window, tick: Callable[[], None]) -> Block:
+            features = store.placed(store.block(item, window, tick, draft=draft), size, window)
+            return network.block_of(features, window, item.prepare() if draft else None)
+
+        reading = network.read_blocks(size, block, listener)
         return model.conclude(
             str(path), reading, item.geometry, item.look, facts.number_type, facts.pixel_size
         )

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from napari_fcdd.data.geometry import Geometry, Window
 from napari_fcdd.errors import InputError
-from napari_fcdd.models.cores import tracked
+from napari_fcdd.models.cores import on_this_thread, tracked
 from napari_fcdd.models.heads import MEMBERS, Features
-from napari_fcdd.progress import Listener, Progress, silent
+from napari_fcdd.progress import Listener, Progress
 from napari_fcdd.training.cache import Tensors
 from napari_fcdd.training.features import FeatureStore
 from napari_fcdd.training.items import Item
@@ -70,10 +70,10 @@ def real_pieces(
 ) -> tuple[list[Piece], NDArray[np.float32]]:
     """The blocks of which anything is known, and each image's embedding."""
     stage, items = "Computing features", survey.items
+    report = on_this_thread(listener)
 
     def of_image(done: int) -> tuple[list[Piece], NDArray[np.float32]]:
-        step = Progress(stage, done, len(items))
-        tick = functools.partial(silent if items[done].small else listener, step)
+        tick = functools.partial(report, Progress(stage, done, len(items)))
         return _pieces_of(store, survey, items[done], tick)
 
     found = tracked(of_image, range(len(items)), lambda n: items[n].small, stage, listener)

@@ -17,7 +17,7 @@ from napari_fcdd.models.heads import MEMBERS
 from napari_fcdd.progress import Listener
 from napari_fcdd.training import synthetic
 from napari_fcdd.training.cache import Tensors
-from napari_fcdd.training.features import FeatureStore, stored
+from napari_fcdd.training.features import FeatureStore
 from napari_fcdd.training.items import Item
 from napari_fcdd.training.pieces import Labels, Piece
 
@@ -116,8 +116,7 @@ def _damaged(store: FeatureStore, source: Piece, copy: int, seed: int) -> Piece:
         pixels, mask = synthetic.add_defects(lit, rng)
         damaged = Prepared.of(pixels)
         defect = replace(damaged.geometry, grid=network.grid).coverage(mask, crop.shape)
-        features = network.features(damaged, tiling.whole(crop.shape))
-        return stored(features) | {"defect": torch.from_numpy(defect)}
+        return store.of_crop(damaged) | {"defect": torch.from_numpy(defect)}
 
     key = crop.item.key, synthetic.VERSION, seed, copy, repr(crop.window)
     entry, known = store.entry(key, compute), crop.labels(store).sound
@@ -134,8 +133,7 @@ def _varied(store: FeatureStore, source: Piece, copy: int) -> Piece:
 
     def compute() -> Tensors:
         pixels = np.flip(crop.item.prepare().read(crop.window), _MIRRORS[copy])
-        lit = Prepared.of(synthetic.relit(pixels, _VARIED_LIGHT, rng))
-        return stored(store.network.features(lit, tiling.whole(crop.shape)))
+        return store.of_crop(Prepared.of(synthetic.relit(pixels, _VARIED_LIGHT, rng)))
 
     key = crop.item.key, synthetic.VERSION, "varied", copy, repr(crop.window)
     entry = store.entry(key, compute)
