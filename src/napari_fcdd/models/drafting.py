@@ -16,6 +16,7 @@ from napari_fcdd.models.trunk import Trunk
 
 _MID_GREY = 114  # near every backbone's mean, so that little cancels in the first layer
 _LEAST_SPREAD = 2.5  # steps; the error is then a fifth of the spread
+_MOST_ERROR = 0.07  # of the spread, on the test pattern; photos give up to twice as much
 
 # By input channels. Kept apart from the layers, since packed weights cannot be copied or pickled.
 _packed: WeakKeyDictionary[nn.Conv2d, dict[int, Convolution]] = WeakKeyDictionary()
@@ -26,7 +27,10 @@ class TooRough(Exception):
 
 
 def suits(trunk: Trunk) -> bool:
-    """Whether it has only convolutions, ReLUs, sums and max pooling, as ResNet and VGG have."""
+    """Whether its layers are known here, and its draft of a test pattern is close.
+
+    Some networks have a few channels so loud that eight bits lose the others.
+    """
 
     def known(node: fx.Node) -> bool:
         if node.op != "call_module":
@@ -37,7 +41,19 @@ def suits(trunk: Trunk) -> bool:
             return type(layer) in (nn.Conv2d, WideConv2d) and form == (1, (1, 1), "zeros")
         return type(layer) in (nn.Identity, nn.ReLU, nn.MaxPool2d)
 
-    return all(map(known, trunk.graph.graph.nodes))
+    if not all(map(known, trunk.graph.graph.nodes)):
+        return False
+    noise = torch.rand(1, 128, 128, 3, generator=torch.Generator().manual_seed(0))
+    pattern = functional.avg_pool2d(noise.permute(0, 3, 1, 2), 3, 1, 1, count_include_pad=False)
+    try:
+        drafts = draft(trunk, pattern, ())
+    except TooRough:
+        return False
+    errors = [
+        (drafts[name] - true).square().mean().sqrt() / true.std(dim=(2, 3)).mean()
+        for name, true in trunk(pattern).items()
+    ]
+    return all(error < _MOST_ERROR for error in errors)
 
 
 def draft(trunk: Trunk, pixels: Tensor, halved: Collection[str]) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -60,6 +60,10 @@ class Encoder(nn.Module):
         self.reach = reduction * (
             reach if self.exact else max(_BLENDED_HALO, self.least / reduction)
         )
+
+    @cached_property
+    def can_draft(self) -> bool:
+        return drafting.suits(self.trunk)
 
     def unshrunk(self, grid: Grid) -> Grid:
         """Where a grid of the backbone's lies in the image."""

@@ -15,7 +15,7 @@ from napari_fcdd.data.geometry import Grid, Window
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.errors import UsageError
 from napari_fcdd.header import FcddLayout
-from napari_fcdd.models import drafting, tiling
+from napari_fcdd.models import tiling
 from napari_fcdd.models.backbones import Backbone
 from napari_fcdd.models.confirming import confirmed
 from napari_fcdd.models.cores import is_small
@@ -143,7 +143,7 @@ class Fcdd(Network):
 
     def can_draft(self) -> bool:
         """Whether `features` can give a draft, with the detail computed in 8-bit integers."""
-        return bool(self.context) and uses_int8() and drafting.suits(self.detail.trunk)
+        return bool(self.context) and uses_int8() and self.detail.can_draft
 
     def drafts(self, size: tuple[int, int]) -> bool:
         """Whether to judge from a draft. On a small image, confirming it would eat the gain."""

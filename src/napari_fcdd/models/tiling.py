@@ -2,11 +2,14 @@
 
 import itertools
 import math
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from napari_fcdd.data.geometry import Grid, Window
+
+Cells = TypeVar("Cells", Tensor, float)
 
 
 def spans(count: int, longest: int) -> list[slice]:
@@ -57,16 +60,15 @@ def shifted(grid: Grid, span: slice) -> Grid:
     return Grid(grid.stride, grid.offset + span.start * grid.stride)
 
 
-def positions(cells: Tensor, grid: Grid, onto: Grid) -> Tensor:
+def positions(cells: Cells, grid: Grid, onto: Grid) -> Cells:
     """Where `cells` of `grid` lie on the grid `onto`."""
     return (cells * grid.stride + (grid.offset - onto.offset)) / onto.stride
 
 
 def covering(span: slice, grid: Grid, onto: Grid, count: int) -> slice:
     """The cells among `count` of `onto` that are needed to interpolate `span` of `grid`."""
-    first, last = positions(torch.tensor([span.start, span.stop - 1]), grid, onto).clamp(
-        0, count - 1
-    )
+    ends = (positions(cell, grid, onto) for cell in (span.start, span.stop - 1))
+    first, last = (min(max(at, 0), count - 1) for at in ends)
     return slice(int(first), min(int(last) + 2, count))
 
 
