@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import skimage
 from numpy.typing import NDArray
-from skimage.feature import match_template
-from skimage.transform import downscale_local_mean
 
 from napari_fcdd.data.images import Image
 from napari_fcdd.errors import InputError, UsageError
@@ -61,11 +60,11 @@ def _grey(pixels: NDArray[Any]) -> NDArray[np.float32]:
 
 def _reduce(grey: NDArray[np.float32], step: int) -> NDArray[np.float32]:
     rows, columns = (length // step * step for length in grey.shape)
-    return downscale_local_mean(grey[:rows, :columns], step)
+    return skimage.transform.downscale_local_mean(grey[:rows, :columns], step)
 
 
 def _best(grey: NDArray[np.float32], pattern: NDArray[np.float32]) -> tuple[int, int, float]:
     # Float32 sums cancel on flat backgrounds, and would report a match there.
-    response = match_template(grey.astype(np.float64), pattern.astype(np.float64))
+    response = skimage.feature.match_template(grey.astype(np.float64), pattern.astype(np.float64))
     row, column = np.unravel_index(response.argmax(), response.shape)
     return int(row), int(column), float(response[row, column])

@@ -22,18 +22,15 @@ from napari_fcdd.training.items import Item
 from napari_fcdd.training.pieces import Labels, Piece
 
 _SIDE = 512
-_DAMAGED, _DAMAGED_ALONE = 96, 240  # crops, beside real defects and in their place
 _MOST_VARIED = 256  # images of each side
 _MIRRORS = ((1,), (0,), (0, 1))
 _DAMAGED_LIGHT, _VARIED_LIGHT = 0.2, 0.35
 
 
 def damaged_pieces(
-    store: FeatureStore, pieces: list[Piece], seed: int, listener: Listener
+    store: FeatureStore, pieces: list[Piece], wanted: int, seed: int, listener: Listener
 ) -> list[Piece]:
     """Each shares the fold of its source, unless there are too few sources to serve every fold."""
-    real = any(piece.hidden or piece.labels.defect.any() for piece in pieces)
-    wanted = _DAMAGED_ALONE if store.network.context and not real else _DAMAGED
     sources = _by_image([piece for piece in pieces if piece.good])[:wanted]
     copies = min(math.ceil(wanted / len(sources)), 24)
     jobs = [(blocks[copy % len(blocks)], copy) for blocks in sources for copy in range(copies)]

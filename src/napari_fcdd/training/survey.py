@@ -13,7 +13,7 @@ from napari_fcdd.data.template import Template
 from napari_fcdd.errors import InputError
 from napari_fcdd.header import Calibration, HeldOut
 from napari_fcdd.models.cores import is_small, tracked
-from napari_fcdd.progress import Listener, track
+from napari_fcdd.progress import Listener
 from napari_fcdd.recipe import Recipe
 from napari_fcdd.training.cache import Cache
 from napari_fcdd.training.items import Examiner, Facts, Item
@@ -50,12 +50,19 @@ def survey(
         reference = dataset.samples[0].path if crop_image is None else crop_image
         template = Template.cut(read_image(reference), recipe.crop)
 
-    unique: dict[str, tuple[Sample, Facts]] = {}
-    unmarked = 0
-    for sample in track(dataset.samples, "Checking images", listener):
+    def examine(sample: Sample) -> tuple[Facts, bool]:
         facts = examiner.facts(sample.path)
         check = functools.partial(_marks_a_defect, sample, facts.shape)
-        marked = sample.mask and cache.record((sample.truth_key(), facts.shape), bool, check)
+        return facts, bool(sample.mask) and cache.record(
+            (sample.truth_key(), facts.shape), bool, check
+        )
+
+    # Sizes show only on decoding, so the first stands for all.
+    small = is_small(examiner.facts(dataset.samples[0].path).shape)
+    examined = tracked(examine, dataset.samples, lambda _: small, "Checking images", listener)
+    unique: dict[str, tuple[Sample, Facts]] = {}
+    unmarked = 0
+    for sample, (facts, marked) in zip(dataset.samples, examined, strict=True):
         if marked and sample.label == dataset.good:
             raise InputError(f"{sample.mask}: marks a defect on the good image {sample.path}")
         twin, _ = unique.setdefault(facts.fingerprint, (sample, facts))
