@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from qtpy.QtCore import QEvent, QPoint, Qt
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QScrollArea
+from superqt import QCollapsible
 
 from napari_fcdd.gui.plugin import open_dock
 from napari_fcdd.gui.runner import Runner
@@ -32,6 +33,19 @@ class Driver:
         assert button.enabled, button.tooltip
         button.native.click()
         self.wait()
+
+    def bring_into_sight(self, plot):
+        """Open its tab and its fold, and scroll to it, upon which it is drawn."""
+        widget = plot.native
+        while widget := widget.parentWidget():
+            if isinstance(widget, QCollapsible):
+                widget.expand(animate=False)
+            elif isinstance(widget, QScrollArea) and self.steps.tabs.indexOf(widget) >= 0:
+                self.steps.tabs.setCurrentWidget(widget)
+                self.qtbot.wait(50)
+                widget.ensureWidgetVisible(plot.native)
+        self.qtbot.waitUntil(lambda: bool(plot.canvas and plot.canvas.isVisible()))
+        self.qtbot.wait(50)
 
     def load(self, path):
         self.viewer.open(path, plugin="napari-fcdd")

@@ -22,11 +22,14 @@ def test_training_in_the_dock_gives_the_apis_score(
     ui.qtbot.waitUntil(lambda: page.data.counts.value == "good: 8 · defective: 8 · masks: 8")
     ui.press(page.train)
     assert page.losses[-1] < page.losses[0]
-    assert page.curve.canvas.figure.axes[0].lines
     expected = fcdd.predict(defective[0])
     assert ui.steps.inspect.result.score == pytest.approx(expected.score, rel=1e-4)
     assert (ui.steps.inspect.verdict.value, ui.steps.tabs.currentIndex()) == ("defect", 1)
     np.testing.assert_allclose(ui.layer("heat map").data, expected.heatmap, atol=1e-3)
+    assert ui.steps.inspect.threshold.histogram.canvas is None  # it is folded away
+    for plot in (page.curve, ui.steps.inspect.threshold.histogram):
+        ui.bring_into_sight(plot)
+        assert plot.canvas.figure.axes[0].lines
 
     ui.steps.inspect.threshold.rule.value = "youden"
     monkeypatch.setattr(Page, "ask_save", lambda *_: tmp_path / "m.fcdd")
@@ -62,6 +65,15 @@ def test_moving_the_threshold_runs_no_model(inspected):
         assert page.threshold.confusion() == [[8, 0], [8, 0]]
         page.threshold.slider.value = 600
         inspected.qtbot.waitUntil(lambda: page.verdict.value == "defect")
+
+
+def test_a_rate_rule_that_the_model_cannot_keep_is_refused(ui, paper, tmp_path):
+    paper.save(tmp_path / "paper.fcdd")
+    ui.load(tmp_path / "paper.fcdd")
+    rule = ui.steps.inspect.threshold.rule
+    rule.value = "false-rejects"
+    assert "Train it again" in ui.message
+    assert (rule.value, ui.workspace.threshold) == ("paper", paper.threshold)
 
 
 def test_results_follow_the_layers_place_and_units(ui, fcdd_file, defective):

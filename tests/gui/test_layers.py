@@ -7,11 +7,13 @@ import pytest
 import tifffile
 from support import SHAPE, distance_to, read_rows
 
+from napari_fcdd.data.regions import find_regions
 from napari_fcdd.demo import fibres
 from napari_fcdd.gui.controls import Page
 from napari_fcdd.gui.plugin import open_dock
 from napari_fcdd.gui.viewer import layers, picture
 from napari_fcdd.gui.viewer.source import Source
+from napari_fcdd.header import Threshold
 
 
 def test_every_plane_of_a_lazy_series_is_read_off_the_main_thread(inspected, fcdd, defective):
@@ -71,6 +73,26 @@ def test_a_large_images_map_fills_in_from_the_visible_area(ui, fcdd_file, tmp_pa
     hottest = np.unravel_index(heat.data[0].argmax(), heat.data[0].shape)
     assert distance_to(mask, heat.data_to_world(hottest)) < 12
     assert layers.is_large(page.result.geometry)
+
+    # Its regions are measured on a thread, and an answer to an earlier threshold is dropped.
+    ui.qtbot.waitUntil(lambda: page.regions.native.rowCount() == len(page.result.regions) > 0)
+    assert len(ui.layer("defect outlines").data)
+    measuring, released = threading.Event(), threading.Event()
+
+    def slowly(*arguments):
+        measuring.set()
+        assert released.wait(20)
+        return find_regions(*arguments)
+
+    monkeypatch.setattr("napari_fcdd.data.result.find_regions", slowly)
+    ui.workspace.set_threshold(Threshold(value=page.result.score / 2))
+    ui.qtbot.waitUntil(measuring.is_set)
+    assert "measuring" in page.details.value
+    ui.workspace.set_threshold(Threshold(value=page.result.score * 2))
+    ui.qtbot.waitUntil(lambda: page.verdict.value == "good")
+    released.set()
+    ui.qtbot.waitUntil(lambda: "measuring" not in page.details.value)
+    assert "region" not in page.details.value and not len(ui.layer("defect outlines").data)
 
 
 def test_two_viewers_keep_their_own_models_and_layers(inspected):

@@ -127,6 +127,7 @@ def test_open_images_start_a_project_and_a_lasso_labels_a_group(ui, photos, fcdd
     assert (ui.layer("annotation").data == 3).sum() == region.area
 
     ui.press(form.make)
+    ui.bring_into_sight(form.plot)
     canvas = form.plot.canvas
     canvas.draw()
     x, y = canvas.figure.axes[0].transData.transform(form.points[2]) / canvas.device_pixel_ratio

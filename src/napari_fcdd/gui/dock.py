@@ -23,7 +23,15 @@ from napari_fcdd.gui.review.page import ReviewPage
 from napari_fcdd.gui.status import Status
 from napari_fcdd.gui.workspace import Workspace
 
-_SLOW_IMPORTS = ("scipy.sparse", "scipy.ndimage", "scipy.spatial", "matplotlib.figure")
+_SLOW_IMPORTS = (
+    "scipy.sparse",
+    "scipy.ndimage",
+    "scipy.spatial",
+    "matplotlib.figure",
+    "pandas",
+    "matplotlib.backends.backend_qtagg",
+    "napari_fcdd.evaluation.figures",
+)
 
 _open: dict[int, "Steps"] = {}
 
@@ -101,7 +109,8 @@ class Steps(QWidget):
             window.destroyed.connect(lambda: runner.close())
             window.destroyed.connect(lambda: _open.pop(key, None))
             runner.warm_up()
-            QTimer.singleShot(0, threading.Thread(target=_import_ahead).start)
+            # PyQt holds a bound method's object weakly, so the thread is made in the call.
+            QTimer.singleShot(0, lambda: threading.Thread(target=_import_ahead).start())
             # Napari frees a removed layer's buffers in whichever OpenGL context Qt used last, and
             # Mesa then crashes at the next draw.
             for canvas in window.findChildren(QOpenGLWidget):

@@ -6,19 +6,39 @@ from typing import Any
 from magicgui import widgets
 from napari.utils.theme import get_theme
 from napari.viewer import Viewer
+from qtpy.QtCore import QEvent, QObject
+
+from napari_fcdd.gui.controls import later
+
+
+class _OnPaint(QObject):
+    """Qt paints only what is in sight: nothing on another tab, or in a closed fold."""
+
+    def __init__(self, parent: QObject, act: Callable[[], None]) -> None:
+        super().__init__(parent)
+        self._act = act
+
+    def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
+        if event and event.type() == QEvent.Type.Paint:
+            self._act()
+        return False
 
 
 class Plot(widgets.Container):
-    """Hidden until it first draws; Matplotlib is imported only then, so the dock opens quickly."""
+    """Hidden until it first draws. Matplotlib is slow, so it runs only for a plot in sight."""
 
     def __init__(self, viewer: Viewer, height: int) -> None:
         super().__init__(labels=False, visible=False)
         self.margins = (0, 0, 0, 0)
-        self._viewer, self._height = viewer, height
+        self._viewer = viewer
         self._paint: Callable[[Any], object] | None = None
         self._handlers: dict[str, Callable[[Any], None]] = {}
         self.canvas: Any = None
-        viewer.events.theme.connect(self._repaint)
+        self._stale = False
+        self.native.setFixedHeight(height)
+        self._on_paint = _OnPaint(self.native, later(self, self._repaint, 0))
+        self.native.installEventFilter(self._on_paint)
+        viewer.events.theme.connect(self._invalidate)
 
     def on(self, event: str, handler: Callable[[Any], None]) -> None:
         """Handle one of Matplotlib's mouse events."""
@@ -26,24 +46,27 @@ class Plot(widgets.Container):
 
     def draw(self, paint: Callable[[Any], object]) -> None:
         """Clear the plot, and let `paint` fill its axes."""
-        if self.canvas is None:
-            from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
-            from matplotlib.figure import Figure
+        self._paint, self.visible = paint, True
+        self._invalidate()
 
-            self.canvas = FigureCanvasQTAgg(Figure(layout="constrained"))
-            self.canvas.setFixedHeight(self._height)
-            self.native.layout().addWidget(self.canvas)
-            for event, handler in self._handlers.items():
-                self.canvas.mpl_connect(event, handler)
-        self._paint = paint
-        self._repaint()
-        self.visible = True
+    def _invalidate(self) -> None:
+        self._stale = True
+        self.native.update()
 
     def _repaint(self) -> None:
-        if self._paint is None:
+        if self._paint is None or not self._stale:
             return
         import matplotlib
+        from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
+        from matplotlib.figure import Figure
 
+        self._stale = False
+        if self.canvas is None:
+            self.canvas = FigureCanvasQTAgg(Figure(layout="constrained"))
+            self.native.layout().addWidget(self.canvas)
+            self.canvas.installEventFilter(self._on_paint)
+            for event, handler in self._handlers.items():
+                self.canvas.mpl_connect(event, handler)
         theme = get_theme(self._viewer.theme)
         ink, paper = theme.text.as_hex(), theme.background.as_hex()
         inked = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")

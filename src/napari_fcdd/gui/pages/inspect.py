@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,12 @@ from napari_fcdd.data.result import GOOD, MEASURED, Result
 from napari_fcdd.data.tables import csv_writer
 from napari_fcdd.errors import UsageError
 from napari_fcdd.gui.controls import Page, column, fill_table, folded, later, lead, row, table, text
+from napari_fcdd.gui.latest import Latest
 from napari_fcdd.gui.pages.batch_form import BatchForm
 from napari_fcdd.gui.pages.stack_form import StackForm
 from napari_fcdd.gui.pages.threshold_form import ThresholdForm
 from napari_fcdd.gui.viewer import layers
-from napari_fcdd.gui.viewer.findings import MOST_OUTLINES
+from napari_fcdd.gui.viewer.findings import MOST_OUTLINES, borders
 from napari_fcdd.gui.viewer.picture import Picture
 from napari_fcdd.gui.viewer.source import Source
 from napari_fcdd.gui.workspace import Workspace
@@ -72,6 +74,7 @@ class InspectPage(Page):
         self.regions.native.cellClicked.connect(self._zoom)
         self.regions.native.currentCellChanged.connect(self._zoom)
         self.pixel_size.native.editingFinished.connect(self._type_pixel_size)
+        self._measuring = Latest(self.native)  # a huge map's regions take seconds
         self._rejudge = later(self, self._judge, 40)
         workspace.threshold_changed.connect(self._rejudge)
         workspace.pixel_size_changed.connect(self._show_pixel_size)
@@ -85,6 +88,7 @@ class InspectPage(Page):
 
     def _clear(self) -> None:
         self.result = None
+        self._measuring.drop()
         if not self.workspace.reviewing:  # the review keeps the layers up to date itself
             self._findings.clear()
         self.workspace.overlays.clear(self)
@@ -132,7 +136,19 @@ class InspectPage(Page):
         colour = DOUBT_COLOUR if result.problem else GOOD_COLOUR if calm else DEFECT_COLOUR
         self.verdict.native.setStyleSheet(f"color: {colour}; font-size: 20px; font-weight: bold;")
         self.verdict.value, self.verdict.visible = result.verdict, True
-        self.details.value = f"{self._source.name}: {_details(result)}"
+        source = self._source
+        self._measuring.drop()
+        if result.geometry and layers.is_large(result.geometry):
+            self.details.value = f"{source.name}: {_details(result, counted=False)}"
+            self._measures.visible = False
+            self._measuring.run(
+                lambda: borders(source, result.regions), partial(self._tabulate, source, result)
+            )
+        else:
+            self._tabulate(source, result, borders(source, result.regions))
+
+    def _tabulate(self, source: Source, result: Result, traced: list[np.ndarray]) -> None:
+        self.details.value = f"{source.name}: {_details(result)}"
         unit = "µm" if result.pixel_size else "px"
         columns = ["row, column", f"area {unit}²", f"length {unit}", "peak"]
         self._measures.visible = bool(result.regions)
@@ -145,7 +161,7 @@ class InspectPage(Page):
         self.sizes.value = (
             f"{result.area_fraction or 0:.3%} of the area. Lengths in {unit}: {', '.join(bins)}."
         )
-        self._findings.outline(self._source, result.regions)
+        self._findings.draw_borders(source, traced)
 
     def _zoom(self, line: int, *_: int) -> None:
         present = self._source and self.workspace.overlays.has(self._source.layer)
@@ -201,7 +217,7 @@ class InspectPage(Page):
         )
 
 
-def _details(result: Result) -> str:
+def _details(result: Result, *, counted: bool = True) -> str:
     if result.problem:
         return result.reason
     if result.verdict == MEASURED:
@@ -209,7 +225,9 @@ def _details(result: Result) -> str:
     parts = [f"score {result.score:.4g}"]
     likeliest = sorted(result.probabilities.items(), key=lambda item: -item[1])[:3]
     parts += [f"{name} {chance:.0%}" for name, chance in likeliest]
-    if count := len(result.regions):
+    if not counted:
+        parts.append("measuring…")
+    elif count := len(result.regions):
         parts.append(
             f"{count} region{'s' * (count > 1)}"
             + f" ({MOST_OUTLINES} shown)" * (count > MOST_OUTLINES)

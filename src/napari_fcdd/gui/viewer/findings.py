@@ -2,6 +2,7 @@
 
 import numpy as np
 from napari.layers import Labels, Vectors
+from napari.utils.colormaps.standardize_color import transform_color
 
 from napari_fcdd.data.colours import OUTLINE_COLOUR
 from napari_fcdd.data.regions import Region
@@ -11,6 +12,10 @@ from napari_fcdd.gui.viewer.overlays import Overlays
 from napari_fcdd.gui.viewer.source import Source
 
 MOST_OUTLINES = 200  # a very low threshold makes thousands
+
+
+def borders(source: Source, regions: list[Region]) -> list[np.ndarray]:
+    return [layers.outlines(source, [region]) for region in regions[:MOST_OUTLINES]]
 
 
 class Findings:
@@ -53,13 +58,19 @@ class Findings:
     def outline(
         self, source: Source | None, regions: list[Region], chosen: int | None = None
     ) -> None:
-        if self._outlines is None or self._source is None or source != self._source:
+        if source:
+            self.draw_borders(source, borders(source, regions), chosen)
+
+    def draw_borders(
+        self, source: Source, traced: list[np.ndarray], chosen: int | None = None
+    ) -> None:
+        if self._outlines is None or source != self._source:
             return
-        borders = [layers.outlines(self._source, [region]) for region in regions[:MOST_OUTLINES]]
-        self._outlines.data = np.concatenate([layers.outlines(self._source, []), *borders])
-        if borders:
-            colours = ["#ffffff" if n == chosen else OUTLINE_COLOUR for n in range(len(borders))]
-            self._outlines.edge_color = np.repeat(colours, [len(b) for b in borders]).tolist()
+        self._outlines.data = np.concatenate([layers.outlines(source, []), *traced])
+        if traced:
+            colours = ["#ffffff" if n == chosen else OUTLINE_COLOUR for n in range(len(traced))]
+            rgba = transform_color(colours)
+            self._outlines.edge_color = np.repeat(rgba, [len(b) for b in traced], axis=0)
 
     def reveal(self) -> None:
         """Show these layers, and hide any other map, which would mix with this one."""
