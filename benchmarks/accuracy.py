@@ -33,14 +33,20 @@ def training_set(name, supervision):
 
 def tested(name, model, for_rate=None):
     """From cached features; speed.py checks that these score as a fresh prediction does."""
-    judge, strict = Judge(model), (for_rate or model).with_threshold("false-rejects", rate=5)
+    judge, good = Judge(model), good_folder(sides(name)[2])
+    strict, results = (for_rate or model).with_threshold("false-rejects", rate=5), {}
 
     def judged(path):
         result = judge.result(path)
+        results[path] = result.at(strict.threshold)
         return result.score, result.verdict, result.heatmap
 
-    share = rejected(Judge(strict), good_folder(sides(name)[2]))
-    return scored(name, judged) | {"good rejected under the 5% rule": share}
+    figures = scored(name, judged)
+    if for_rate:
+        share = rejected(Judge(strict), good)
+    else:
+        share = np.mean([results[path].verdict != "good" for path in good.iterdir()])
+    return figures | {"good rejected under the 5% rule": share}
 
 
 def default(names):

@@ -14,7 +14,12 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-PIXELS = np.asarray(PIL.Image.open(min((sides("fabric")[2] / "bad").iterdir())).convert("L"))
+# Good and defective alike, since confirming a draft takes longer where peaks compete.
+FRAMES = [
+    np.asarray(PIL.Image.open(path).convert("L"))
+    for path in sorted(sides("fabric")[2].glob("*/*"))[::6]
+]
+PIXELS = FRAMES[0]
 
 
 class PlainOwnNetwork(nn.Module):
@@ -56,7 +61,8 @@ def ours():
     model.predict(PIXELS)
     square = torch.randn(2048, 2048).to(torch.bfloat16 if uses_bf16() else torch.float32)
     rate = 2 * 2048**3 / 1e9 / seconds(lambda: square @ square, 9)
-    return {"s": seconds(lambda: model.predict(PIXELS).heatmap, 9), "gflop/s": rate}
+    elapsed = seconds(lambda: [model.predict(frame).heatmap.shape for frame in FRAMES], 3)
+    return {"s": elapsed / len(FRAMES), "gflop/s": rate}
 
 
 @torch.no_grad()

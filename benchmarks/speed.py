@@ -1,4 +1,4 @@
-"""Speed and scale, each beside its peer. On a processor with bfloat16, float32 is reported too.
+"""Speed and scale, each beside its peer. At the default precision, and in float32 alone.
 
 usage: speed.py [frame] [casting] [huge] [tenfold] [window] [start] [agreement]      (default: all)
 The part 'casting' needs anomalib, and 'window' a screen.
@@ -28,12 +28,12 @@ def script(name, *arguments):
 
 
 def precisions():
-    bf16 = measured(
-        sys.executable, "-c", "from napari_fcdd.models.device import *; print(uses_bf16())"
-    )[0]
-    for name in ["bf16"] * ("True" in bf16) + ["float32"]:
-        with mock.patch.dict(os.environ, NAPARI_FCDD_PRECISION=name):
-            yield name
+    code = "from napari_fcdd.models.device import *\n"
+    code += "print('int8' * uses_int8(), 'bf16' * uses_bf16())"
+    if faster := measured(sys.executable, "-c", code)[0].split():
+        yield " and ".join(faster)
+    with mock.patch.dict(os.environ, NAPARI_FCDD_PRECISION="float32"):
+        yield "float32"
 
 
 def cold_training(data, model):
@@ -109,12 +109,17 @@ def huge():
     show("20,000×20,000", figures | {"× a frame's time per pixel": ratio})
 
 
-def tenfold():
+def casting_tenth():
     data, few = sides("casting")[0], WORK / "casting-tenth"
     shutil.rmtree(few, ignore_errors=True)
     for path in sorted(data.glob("*/*"))[::10]:
         (few / path.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, few / path.parent.name)
+    return few
+
+
+def tenfold():
+    data, few = sides("casting")[0], casting_tenth()
     jobs = {
         "training": lambda folder: cold_training(folder, WORK / "casting.fcdd"),
         "prediction": lambda folder: predicting(WORK / "casting.fcdd", [folder]),
@@ -132,8 +137,13 @@ def window():
     with Window() as ui, tempfile.TemporaryDirectory(dir=WORK) as results:
         steps, runner = ui.steps, ui.steps.workspace.runner
         ui.viewer.open(min((test / "bad").iterdir()))
-        steps.workspace.open_model(trained("fabric"))
+        model = trained("fabric")
+        ui.wait(at_least=3)
+        ui.forget_pauses()
+        steps.workspace.open_model(model)
         ui.wait(lambda: steps.inspect.result, at_least=2)
+        ui.wait(at_least=1)
+        show("opening a model, and the first map", {"longest pause": ui.longest_pause})
         steps.train.data.images.value, steps.train.data.masks.value = data, masks
         steps.evaluate.data.images.value = steps.inspect.batch.folder.value = (
             steps.compare.test.value
@@ -159,6 +169,16 @@ def window():
                 else None
             )
             show(name, {"longest pause": pause, "cancel": cancel})
+        ui.wait(lambda: runner.free, at_least=1)
+        steps.workspace.gallery.close()
+        steps.tabs.setCurrentIndex(0)
+        steps.train.data.images.value, steps.train.data.masks.value = casting_tenth(), None
+        ui.wait(at_least=2)
+        ui.forget_pauses()
+        steps.train.train.native.click()
+        ui.wait(lambda: runner.free, at_least=2)
+        ui.wait(at_least=1)
+        show("a training to its end", {"longest pause": ui.longest_pause})
 
 
 def start():

@@ -193,6 +193,16 @@ def test_the_paper_preset_promises_a_rate_only_from_images_left_out(paper, parts
     assert model.with_threshold("misses", rate=5).header.threshold.rule == "misses"
 
 
+def test_grey_saved_as_colour_trains_the_same_model(tmp_path, monkeypatch):
+    thresholds = []
+    for channels in (1, 3):
+        monkeypatch.setenv("NAPARI_FCDD_CACHE", str(tmp_path / f"cache{channels}"))
+        photo = np.dstack([fibres(0, shape=(96, 128))[0]] * channels).squeeze()
+        save(tmp_path / str(channels) / "good/part.png", photo)
+        thresholds.append(nf.train(tmp_path / str(channels), epochs=1).threshold)
+    assert thresholds[0] == thresholds[1]
+
+
 def test_bfloat16_gives_the_same_verdicts(fcdd, parts, monkeypatch):
     paths = sorted(parts.glob("test/[gd]*/*"))[3:5]
     exact = [fcdd.predict(path) for path in paths]

@@ -1,7 +1,6 @@
 """Noticing images that are unlike the training set, on which a low score means nothing."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +27,7 @@ def look_of(image: Prepared) -> Look:
     # An odd step does not lock on to a sensor's or a weave's pattern.
     rows, columns = (slice(None, None, n // SAMPLED_SIDE | 1) for n in image.shape)
     sampled = image.part((rows, columns))
-    pixels = replace(Prepared.of(sampled.pixels), levels=image.levels).read()
-    planes = np.moveaxis(pixels, 2, 0).copy()
+    planes = np.moveaxis(sampled.plainest().floats(), 2, 0).copy()
     grey = planes.mean(axis=0)
     colour = np.abs(planes - grey).mean()
     return Look(float(grey.mean()), float(grey.std()), float(colour), sampled.missing)

@@ -190,8 +190,9 @@ class Encoder(nn.Module):
         """The tiles along one axis that make up `wanted`."""
         if self.exact:
             # A shrunk image's halo is wide, and its block is small enough to take whole.
+            # A draft's numbers take a quarter of the room.
             longest = self.tile * (1 if device().type == "cpu" and self.reduction == 1 else 4)
-            runs = tiling.spans(wanted.stop - wanted.start, longest * 4 // 3 if draft else longest)
+            runs = tiling.spans(wanted.stop - wanted.start, 2 * longest if draft else longest)
             return [
                 (slice(wanted.start + r.start, wanted.start + r.stop), torch.ones(0)) for r in runs
             ]

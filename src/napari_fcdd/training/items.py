@@ -89,7 +89,8 @@ class Examiner:
         def measure() -> _Framed:
             image = prepare()
             every = slice(None, None, min(image.shape) // (8 * _SKETCH_SIDE) | 1)
-            sketch = resize(image.read((every, every)), (_SKETCH_SIDE, _SKETCH_SIDE)).mean(axis=2)
+            sampled = image.part((every, every)).plainest().floats()
+            sketch = resize(sampled, (_SKETCH_SIDE, _SKETCH_SIDE)).mean(axis=2)
             sketch = np.nan_to_num(sketch).tolist()
             return _Framed(image.geometry.crop, image.shape, look_of(image), sketch)
 

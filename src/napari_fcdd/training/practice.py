@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_fcdd.data.geometry import Window
@@ -89,6 +90,10 @@ class _Crop:
         window = slice(top, top + height), slice(left, left + width)
         return cls(source, item, window, (height, width), network.detail.shape((height, width)))
 
+    def read(self) -> NDArray[np.float32]:
+        """Grey that was saved as colour gets the same defects as grey."""
+        return self.item.prepare().part(self.window).plainest().floats()
+
     def labels(self, store: FeatureStore, mirrored: tuple[int, ...] = ()) -> Labels:
         """The source's labels, on this crop's cells."""
         grid, at = store.network.grid, []
@@ -109,7 +114,7 @@ def _damaged(store: FeatureStore, source: Piece, copy: int, seed: int) -> Piece:
     crop, network = _Crop.around(store, source, source.labels.sound, rng), store.network
 
     def compute() -> Tensors:
-        lit = synthetic.relit(crop.item.prepare().read(crop.window), _DAMAGED_LIGHT, rng)
+        lit = synthetic.relit(crop.read(), _DAMAGED_LIGHT, rng)
         pixels, mask = synthetic.add_defects(lit, rng)
         damaged = Prepared.of(pixels)
         defect = replace(damaged.geometry, grid=network.grid).coverage(mask, crop.shape)
@@ -129,7 +134,7 @@ def _varied(store: FeatureStore, source: Piece, copy: int) -> Piece:
     crop = _Crop.around(store, source, cells, rng)
 
     def compute() -> Tensors:
-        pixels = np.flip(crop.item.prepare().read(crop.window), _MIRRORS[copy])
+        pixels = np.flip(crop.read(), _MIRRORS[copy])
         return store.of_crop(Prepared.of(synthetic.relit(pixels, _VARIED_LIGHT, rng)))
 
     key = crop.item.key, synthetic.VERSION, "varied", copy, repr(crop.window)

@@ -7,7 +7,7 @@ from skimage import draw
 
 Floats = NDArray[np.float32]
 
-VERSION = 4  # part of the cache's key: raise it when the defects change
+VERSION = 5  # part of the cache's key: raise it when the defects change
 
 _PIXELS_PER_DEFECT = 120**2
 _VISIBLE = 0.035  # a smaller change, as a share of white, is not called a defect
