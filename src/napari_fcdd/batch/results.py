@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,8 +73,10 @@ class Results:
             self._rewrite(lambda row: None if row.image == name else row)
         self._remove_pictures(name)
         map_file, overlay = self._pictures(name)
-        if self._extras.maps and result.cells is not None and result.geometry:
-            save_map(map_file, result.cells, result.geometry)
+        with ThreadPoolExecutor(1) as beside:  # of a huge image, either takes seconds
+            regions = beside.submit(journal.region_rows, result)
+            if self._extras.maps and result.cells is not None and result.geometry:
+                save_map(map_file, result.cells, result.geometry)
         if self._extras.overlays and image and result.problem != "error":
             save_overlay(overlay, image, result, self._extras.limits)
         row = Row(
@@ -86,7 +89,7 @@ class Results:
             reason=result.reason,
             strangeness=result.strangeness,
             area_fraction=result.area_fraction,
-            regions=journal.region_rows(result),
+            regions=regions.result(),
         )
         self._journal.write(journal.line_of(row))
         self._journal.flush()

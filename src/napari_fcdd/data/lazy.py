@@ -14,7 +14,7 @@ from napari_fcdd.errors import InputError
 
 HUGE = 64_000_000  # pixels
 _BAND = 16_000_000
-_CHUNK_SIDE = 2048
+_CHUNK_SIDE = 1024
 
 
 def is_huge(shape: tuple[int, ...]) -> bool:

@@ -1,7 +1,6 @@
 """Judging file after file, so that one bad image does not stop the others."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from napari_fcdd.data.images import Image, read_image
@@ -9,6 +8,7 @@ from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.data.result import Result
 from napari_fcdd.errors import InputError, describe, is_out_of_memory
 from napari_fcdd.inspection.model import Model
+from napari_fcdd.models.cores import one_ahead
 from napari_fcdd.models.network import Reading
 from napari_fcdd.progress import Listener, silent
 
@@ -22,15 +22,7 @@ def read_ahead(paths: Sequence[Path]) -> Iterator[Image | Result]:
         except (InputError, MemoryError) as error:
             return _failure(path, error)
 
-    with ThreadPoolExecutor(1) as reader:
-        ahead = None
-        for path in paths:
-            ready = ahead and ahead.result()
-            ahead = reader.submit(read, path)
-            if ready:
-                yield ready
-        if ahead:
-            yield ahead.result()
+    return one_ahead(read, paths)
 
 
 def judge(

@@ -1,4 +1,4 @@
-"""Working on small images or tiles side by side: one alone cannot keep several cores busy."""
+"""Keeping several cores busy, which one small image or tile alone cannot."""
 
 import contextvars
 import math
@@ -71,6 +71,19 @@ def side_by_side(
         pool.shutdown(cancel_futures=True)
         if shared:  # the workers' limit is also what new threads start with
             torch.set_num_threads(threads)
+
+
+def one_ahead(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+    """As `map`, with the next item under way on a thread: for reading and decoding."""
+    if len(items) < 2:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(1) as reader:
+        ahead = reader.submit(work, items[0])
+        for item in items[1:]:
+            ready, ahead = ahead.result(), reader.submit(work, item)
+            yield ready
+        yield ahead.result()
 
 
 def _limit_to(threads: int) -> None:

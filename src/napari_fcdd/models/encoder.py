@@ -22,6 +22,7 @@ from napari_fcdd.models.trunk import Trunk
 
 CELL = 8  # the stride of the map
 _LONGEST_HALO = 256
+_BAND = 512  # rows
 _BLENDED_HALO = 96
 _BLEND = 8  # cells on each side of a join, over which inexact tiles fade into each other
 
@@ -53,8 +54,8 @@ class Encoder(nn.Module):
         self.least = reduction * max(field.first + field.last + 1 for field in fields.values())
         # Moving a stage onto the reference grid widens what it sees.
         reach = max(
-            field.size / 2 + (0 if field is own else max(field.stride, own.stride) + field.stride)
-            for field in fields.values()
+            field.size / 2 + field.stride * (field is not own) + own.stride * (name in self._finer)
+            for name, field in fields.items()
         )
         self.exact = reach <= _LONGEST_HALO and all(field.local for field in fields.values())
         self.reach = reduction * (
@@ -127,6 +128,17 @@ class Encoder(nn.Module):
             part = replace(part, pixels=np.pad(part.pixels, margins, "symmetric"))
         return as_batch(part.floats(), channels)
 
+    def _shrunk(self, image: Prepared, rows: slice, columns: slice) -> Tensor:
+        """In bands, so that a large image is never in floats at its full size."""
+        read = partial(self.read, image, columns=columns, channels=image.pixels.shape[2])
+        step, height = self.alignment, rows.stop - rows.start
+        if self.reduction == 1 or height <= max(_BAND, self.least):
+            return self.shrink(read(rows))
+        bands = tiling.spans(height // step, max(4, _BAND // step))
+        bands = [tiling.outside(slice(step * b.start, step * b.stop), rows) for b in bands]
+        shrunk = [self.shrink(read(band)).permute(0, 2, 3, 1) for band in bands]
+        return torch.cat(shrunk, dim=1).permute(0, 3, 1, 2)
+
     def features(
         self,
         image: Prepared,
@@ -154,8 +166,7 @@ class Encoder(nn.Module):
         """Write a tile's part of `window` into the (1, h, w, C) `result`."""
         (rows, row_weights), (columns, column_weights) = tile
         seen = self.seen(rows, image.shape[0]), self.seen(columns, image.shape[1])
-        pixels = self.shrink(self.read(image, *seen, channels=image.pixels.shape[2]))
-        stages = self._aligned(self._stages(pixels, draft))
+        stages = self._aligned(self._stages(self._shrunk(image, *seen), draft))
         kept = tiling.overlap(rows, window[0]), tiling.overlap(columns, window[1])
         origin = [slice(span.start // int(self.grid.stride), None) for span in seen]
         places = result[:, *map(tiling.within, kept, window)]

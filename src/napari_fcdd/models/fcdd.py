@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from napari_fcdd.header import FcddLayout
 from napari_fcdd.models import tiling
 from napari_fcdd.models.backbones import Backbone
 from napari_fcdd.models.confirming import confirmed
-from napari_fcdd.models.cores import is_small
+from napari_fcdd.models.cores import is_small, one_ahead
 from napari_fcdd.models.device import uses_int8
 from napari_fcdd.models.encoder import CELL, Encoder
 from napari_fcdd.models.heads import CellHead, Features, PaperHead
@@ -203,19 +204,22 @@ class Fcdd(Network):
         self, image: Prepared, listener: Listener = silent, first: tuple[float, float] | None = None
     ) -> Reading:
         """The blocks nearest to the input's pixel `first` come first."""
-        return self.read_blocks(image.shape, partial(self.read_block, image), listener, first)
+        size, windows = image.shape, self.blocks(image.shape)
+        if first:
+            cell = np.divide(first, self.grid.stride)
+            windows.sort(key=lambda w: math.dist(cell, [(s.start + s.stop) / 2 for s in w]))
+        with closing(one_ahead(lambda w: image.part(self.needs(size, w)), windows)) as parts:
+            return self.read_blocks(
+                size, windows, lambda w, tick: self.read_block(next(parts), w, tick), listener
+            )
 
     def read_blocks(
         self,
         size: tuple[int, int],
+        windows: list[Window],
         read_block: Callable[[Window, Callable[[], None]], Block],
         listener: Listener = silent,
-        first: tuple[float, float] | None = None,
     ) -> Reading:
-        windows = self.blocks(size)
-        if first:
-            cell = np.divide(first, self.grid.stride)
-            windows.sort(key=lambda w: math.dist(cell, [(s.start + s.stop) / 2 for s in w]))
         total = len(windows) if len(windows) > 1 else 0
         blocks = (
             read_block(window, partial(listener, Progress("Inspecting", n, total)))
@@ -226,7 +230,8 @@ class Fcdd(Network):
     def read_block(
         self, image: Prepared, window: Window, tick: Callable[[], None] = lambda: None
     ) -> Block:
-        image, draft = image.part(self.needs(image.shape, window)), self.drafts(image.shape)
+        """`image` holds what `window` `needs`."""
+        draft = self.drafts(image.shape)
         features = self.features(image, window, tick, draft=draft)
         return self.block_of(features, window, image if draft else None)
 

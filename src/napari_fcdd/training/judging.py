@@ -91,7 +91,7 @@ class Judge:
             features = store.placed(store.block(item, window, tick, draft=draft), size, window)
             return network.block_of(features, window, item.prepare() if draft else None)
 
-        reading = network.read_blocks(size, block, listener)
+        reading = network.read_blocks(size, network.blocks(size), block, listener)
         return model.conclude(
             str(path), reading, item.geometry, item.look, facts.number_type, facts.pixel_size
         )
