@@ -1,4 +1,4 @@
-"""Drafts in 8-bit integers: against floats, and through each way of judging an image."""
+"""Drafts: against float32, and through each way of judging an image."""
 
 import numpy as np
 import onnxruntime
@@ -30,6 +30,16 @@ def int8(monkeypatch):
     monkeypatch.setattr(device, "_has_bf16", lambda kind: False)
     if not device.uses_int8():
         pytest.skip("this processor has no VNNI instructions")
+
+
+@pytest.fixture(params=["int8", "bf16", "whatever this processor has"])
+def drafting(request, monkeypatch):
+    if request.param == "int8":
+        request.getfixturevalue("int8")
+    else:
+        monkeypatch.setenv("NAPARI_FCDD_PRECISION", "bf16" if request.param == "bf16" else "")
+    if not (device.uses_int8() or device.uses_bf16()):
+        pytest.skip("this processor computes in float32 alone")
 
 
 def exact(model, image):
@@ -84,7 +94,7 @@ def test_an_integer_convolution_clips_nothing_whatever_ran_before(gain):
 @pytest.mark.parametrize("stages", [["layer1", "layer2.0"], ["layer2", "layer3"]], ids=str)
 def test_a_draft_is_close_up_to_the_borders(stages, colour):
     encoder = ready(Encoder(backbones.pretrained("resnet18"), stages))
-    assert encoder.can_draft
+    assert encoder.fits_bytes
     pixels = np.dstack([fibres(n, 1, (150, 203))[0] for n in range(1 + 2 * colour)]) / 255
     true, draft = (features(encoder, pixels, draft)[0] for draft in (False, True))
     error = (draft - true).square().mean(dim=0).sqrt() / true.std(dim=(1, 2)).mean()
@@ -99,8 +109,8 @@ def test_a_network_with_other_layers_or_loud_channels_is_not_drafted():
         block.bn1.weight[:8] *= 100
         block.bn1.bias[:8] *= 100
         block.conv2.weight[:, :8] /= 100
-    assert not ready(Encoder(loud, ["layer1", "layer2"])).can_draft
-    assert not ready(Encoder(backbones.build("mobilenetv3_small_100"), ["blocks.1"])).can_draft
+    assert not ready(Encoder(loud, ["layer1", "layer2"])).fits_bytes
+    assert not ready(Encoder(backbones.build("mobilenetv3_small_100"), ["blocks.1"])).fits_bytes
 
 
 @pytest.mark.usefixtures("int8")
@@ -110,7 +120,7 @@ def test_what_eight_bits_cannot_hold_is_computed_in_floats(fcdd):
         assert torch.equal(*(features(fcdd.network.detail, pixels, on) for on in (False, True)))
 
 
-@pytest.mark.usefixtures("int8")
+@pytest.mark.usefixtures("drafting")
 @pytest.mark.parametrize("defects", [0, 3])
 def test_a_large_image_gets_the_exact_score_in_every_way(fcdd, defects, tmp_path, monkeypatch):
     photo = fibres(7, defects, LARGE)[0]
@@ -135,8 +145,22 @@ def test_the_score_is_exact_inside_the_area_to_inspect(fcdd):
     assert model.predict(photo).score == pytest.approx(exact(model, photo).score, rel=1e-4)
 
 
-@pytest.mark.usefixtures("int8")
-def test_a_model_that_learnt_from_drafts_works_in_floats_and_exports(parts, defective, tmp_path):
+@pytest.mark.parametrize("kind", ["fcdd", "paper", "cnn", "cnn-svm"])
+def test_bfloat16_never_changes_a_small_image_s_score(kind, spots, request, monkeypatch):
+    if kind == "cnn-svm":
+        model = nf.train(spots / "train", model=kind, size=64)
+    else:
+        model = request.getfixturevalue(kind)
+    photo = fibres(9, 1, (120, 200))[0]
+    expected = model.predict(photo).score
+    monkeypatch.setenv("NAPARI_FCDD_PRECISION", "bf16")
+    assert model.predict(photo).score == expected
+
+
+def test_a_model_that_learnt_from_drafts_works_in_floats_and_exports(
+    parts, defective, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("NAPARI_FCDD_PRECISION")
     model, (photo, mask) = nf.train(parts / "train"), defective
     result = exact(model, photo)
     assert (result.verdict, exact(model, fibres(300, 0, SHAPE)[0]).verdict) == ("defect", "good")

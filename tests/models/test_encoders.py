@@ -166,3 +166,24 @@ def test_three_channels_are_taken_for_grey_only_if_every_pixel_is():
     assert Prepared.of(pixels).plainest().pixels.shape[2] == 1
     pixels[-1, -1, 2] += 0.01
     assert Prepared.of(pixels).plainest().pixels.shape[2] == 3
+
+
+@given(st.integers(1, 70), st.integers(1, 40), st.integers(1, 40), st.booleans())
+def test_a_projection_equals_numpys_product(count, inputs, outputs, transposed):
+    rng = np.random.default_rng(count)
+    rows, weight, bias = (
+        rng.normal(size=shape).astype(np.float32)
+        for shape in ((count, inputs), (inputs, outputs), outputs)
+    )
+    laid_out = (np.asfortranarray(part) if transposed else part for part in (rows, weight))
+    found = fast_convolution.project(*map(torch.from_numpy, (*laid_out, bias)))
+    assert found.numpy() == pytest.approx(rows @ weight + bias, abs=1e-4)
+
+
+@given(st.integers(1, 60), st.integers(1, 60), st.integers(0, 9))
+def test_a_banded_product_equals_the_full_one(rows, columns, reach):
+    rng = np.random.default_rng(reach)
+    weights = np.triu(np.tril(rng.random((rows, columns)), reach), -reach)
+    values = rng.random((3, columns, 5))
+    found = tiling.banded(torch.from_numpy(weights), torch.from_numpy(values))
+    assert found.numpy() == pytest.approx(weights @ values)

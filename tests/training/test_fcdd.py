@@ -203,16 +203,6 @@ def test_grey_saved_as_colour_trains_the_same_model(tmp_path, monkeypatch):
     assert thresholds[0] == thresholds[1]
 
 
-def test_bfloat16_gives_the_same_verdicts(fcdd, parts, monkeypatch):
-    paths = sorted(parts.glob("test/[gd]*/*"))[3:5]
-    exact = [fcdd.predict(path) for path in paths]
-    monkeypatch.setenv("NAPARI_FCDD_PRECISION", "bf16")
-    for path, expected in zip(paths, exact, strict=True):
-        result = fcdd.predict(path)
-        assert result.verdict == expected.verdict
-        assert 0 < abs(result.score - expected.score) < 0.1 * max(fcdd.threshold, expected.score)
-
-
 @pytest.mark.parametrize(
     ("shapes", "settings"),
     [([(8, 8), (8, 8), (9, 70)], {}), ([(40, 900), (64, 64)], {"preset": "paper", "size": 36})],

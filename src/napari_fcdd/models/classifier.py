@@ -75,8 +75,7 @@ class Classifier(Network):
         """The map is Grad-CAM of the likeliest defect class."""
         node = self.trunk.nodes[self.map_stage]
         with torch.enable_grad():
-            with fast_precision():
-                outputs, taps = self.trunk.tapped(as_batch(image.read()), [node])
+            outputs, taps = self.trunk.tapped(as_batch(image.read()), [node])
             logits = self.finish(outputs)[0]
             evidence = class_evidence(logits, self.good, likeliest_defect(logits, self.good))
             (gradient,) = torch.autograd.grad(evidence, taps[node])

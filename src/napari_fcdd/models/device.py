@@ -27,9 +27,9 @@ def uses_int8() -> bool:
     return not _chosen() and device().type == "cpu" and _has_vnni()
 
 
-def fast_precision() -> torch.autocast:
-    """A context in which convolutions run in the fastest number type."""
-    return torch.autocast(device().type, torch.bfloat16, enabled=uses_bf16())
+def fast_precision(wanted: bool = True) -> torch.autocast:
+    """A context in which products run in the fastest number type. Never for a final score."""
+    return torch.autocast(device().type, torch.bfloat16, enabled=wanted and uses_bf16())
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.models import drafting, tiling
 from napari_fcdd.models.backbones import Backbone
 from napari_fcdd.models.cores import side_by_side
-from napari_fcdd.models.device import as_batch, device, fast_precision
+from napari_fcdd.models.device import as_batch, device, fast_precision, uses_bf16, uses_int8
 from napari_fcdd.models.trunk import Trunk
 
 CELL = 8  # the stride of the map
@@ -63,8 +63,14 @@ class Encoder(nn.Module):
         )
 
     @cached_property
-    def can_draft(self) -> bool:
+    def fits_bytes(self) -> bool:
         return drafting.suits(self.trunk)
+
+    def draft_type(self) -> str | None:
+        """The fastest number type for a draft, if any is faster than float32."""
+        if uses_int8() and self.fits_bytes:
+            return "int8"
+        return "bf16" if uses_bf16() else None
 
     def unshrunk(self, grid: Grid) -> Grid:
         """Where a grid of the backbone's lies in the image."""
@@ -95,10 +101,10 @@ class Encoder(nn.Module):
         return torch.cat(self._aligned(self._halved(stages)), dim=1)
 
     def _stages(self, pixels: Tensor, draft: bool) -> dict[str, Tensor]:
-        if draft:
+        if draft and self.draft_type() == "int8":
             with suppress(drafting.TooRough):
                 return drafting.draft(self.trunk, pixels, self._finer)
-        with fast_precision():
+        with fast_precision(draft):
             return self._halved(self.trunk(pixels))
 
     def _halved(self, stages: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -9,10 +9,12 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional
 
 Module = TypeVar("Module", bound=nn.Module)
 
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
 _LEAST_CHANNELS = 256
 _DENSE_WEIGHTS = 10_000_000
 _LEAST_CELLS = 190  # with fewer, reading the larger kernel costs more than it saves
@@ -28,6 +30,19 @@ _INPUT, _KERNEL, _OUTPUT = (
     torch.kron(matrix.contiguous(), matrix.contiguous()).float()
     for matrix in (_evaluation(6).inverse().T, _evaluation(3), _evaluation(4).T)
 )
+
+
+def project(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`rows @ weight + bias`, a 1×1 convolution. On AMD's cores oneDNN is twice as fast at it."""
+    learning = torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad)
+    if learning or not _HAS_ONEDNN or not _plainly_on_cpu(rows):
+        return functional.linear(rows, weight.T, bias)
+    return torch.ops.mkldnn._linear_pointwise(rows, weight.T, bias, "none", [], "")
+
+
+def _plainly_on_cpu(values: Tensor) -> bool:
+    traced = torch.overrides.has_torch_function((values,)) or torch.compiler.is_compiling()
+    return values.device.type == "cpu" and not (traced or torch.is_autocast_enabled("cpu"))
 
 
 def transform_kernel(weight: Tensor) -> Tensor:
@@ -76,9 +91,7 @@ class WideConv2d(nn.Conv2d):
         return self.padded_by(input, int(self.padding[0]))
 
     def padded_by(self, values: Tensor, padding: int) -> Tensor:
-        few = values.numel() // self.in_channels < _LEAST_CELLS
-        traced = torch.overrides.has_torch_function((values,))
-        if few or traced or values.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
+        if not _plainly_on_cpu(values) or values.numel() // self.in_channels < _LEAST_CELLS:
             return functional.conv2d(values, self.weight, self.bias, padding=padding)
         if self.weight.requires_grad:
             self._kernel = None

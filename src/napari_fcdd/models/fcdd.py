@@ -20,7 +20,7 @@ from napari_fcdd.models import tiling
 from napari_fcdd.models.backbones import Backbone
 from napari_fcdd.models.confirming import confirmed
 from napari_fcdd.models.cores import is_small, one_ahead
-from napari_fcdd.models.device import uses_int8
+from napari_fcdd.models.device import device, fast_precision
 from napari_fcdd.models.encoder import CELL, Encoder
 from napari_fcdd.models.heads import CellHead, Features, PaperHead
 from napari_fcdd.models.network import Network, Reading
@@ -142,13 +142,10 @@ class Fcdd(Network):
         )
         return rows, columns
 
-    def can_draft(self) -> bool:
-        """Whether `features` can give a draft, with the detail computed in 8-bit integers."""
-        return bool(self.context) and uses_int8() and self.detail.can_draft
-
     def drafts(self, size: tuple[int, int]) -> bool:
         """Whether to judge from a draft. On a small image, confirming it would eat the gain."""
-        return not is_small(size) and self.can_draft()
+        local = bool(self.context) and self.detail.exact and device().type == "cpu"
+        return local and not is_small(size) and bool(self.detail.draft_type())
 
     def features(
         self,
@@ -188,10 +185,9 @@ class Fcdd(Network):
             tent = (self.surround - (at[:, None] - torch.arange(count)).abs()).clamp(min=0)
             weights.append((tent / tent.sum(dim=1, keepdim=True))[:, span].to(detail.device))
         values = detail[0].permute(1, 2, 0)
-        down = (weights[0] @ values.flatten(1)).unflatten(1, values.shape[1:])
-        return torch.cat([context.permute(0, 2, 3, 1), (weights[1] @ down)[None]], -1).permute(
-            0, 3, 1, 2
-        )
+        down = tiling.banded(weights[0], values.flatten(1)).unflatten(1, values.shape[1:])
+        means = tiling.banded(weights[1], down)[None]
+        return torch.cat([context.permute(0, 2, 3, 1), means], -1).permute(0, 3, 1, 2)
 
     def _widened(self, size: tuple[int, int], window: Window) -> Window:
         """`window`, with the cells that its context's means take in."""
@@ -238,7 +234,8 @@ class Fcdd(Network):
     @torch.no_grad()
     def block_of(self, features: Features, window: Window, drafted: Prepared | None) -> Block:
         """Run the head. A draft comes with the image that it was `drafted` from."""
-        cells = self.head(features)[0].cpu().numpy()
+        with fast_precision(bool(drafted)):
+            cells = self.head(features)[0].cpu().numpy()
         if drafted:
             counted, size = np.ones(cells.shape, bool), drafted.shape
             if drafted.area:

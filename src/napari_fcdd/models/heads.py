@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_fcdd.models import tiling
-from napari_fcdd.models.fast_convolution import accelerate
+from napari_fcdd.models.fast_convolution import accelerate, project
 from napari_fcdd.models.novelty import Novelty
 
 MEMBERS = 4
@@ -87,7 +87,9 @@ class CellHead(nn.Module):
         """Each member's A, (n, MEMBERS), for rows of standardised detail and described context."""
         hidden = torch.addmm(self.bias.flatten(), cells, self.weight.flatten(1))
         apart = torch.block_diag(*self.out_weight).T
-        return _anomaly(hidden.relu_() @ apart + self.out_bias + _NOVELTY_WEIGHT * cells[:, -1:])
+        return _anomaly(
+            (hidden.relu_() @ apart).float() + self.out_bias + _NOVELTY_WEIGHT * cells[:, -1:]
+        )
 
     def forward(self, features: Features) -> Tensor:
         """The (1, h, w) map of one image."""
@@ -105,9 +107,8 @@ class CellHead(nn.Module):
         bands = []
         for band in tiling.spans(height, max(1, _BAND // width)):
             detail = features.detail[0, :, band].permute(1, 2, 0).float()
-            bands.append(
-                self.combine(detail @ weight, terms, features.rows[band], features.columns, chosen)
-            )
+            hidden = project(detail, weight)
+            bands.append(self.combine(hidden, terms, features.rows[band], features.columns, chosen))
         return torch.cat(bands)[None]
 
     def in_one_pass(self, features: Features) -> Tensor:
@@ -131,7 +132,7 @@ class CellHead(nn.Module):
         """(1, C, h, w) described context to (h, w, hidden + 1): its term, then the novelty."""
         cells = context[0].permute(1, 2, 0)
         weight = self.weight[self.context_inputs.start :, chosen].flatten(1)
-        return torch.cat([cells @ weight, cells[..., -1:]], dim=-1)
+        return torch.cat([project(cells, weight), cells[..., -1:]], dim=-1)
 
     def combine(
         self, detail: Tensor, terms: Tensor, rows: Tensor, columns: Tensor, chosen: slice = EVERY
@@ -143,15 +144,15 @@ class CellHead(nn.Module):
         near_rows, down = tiling.interpolation(rows.to(terms.device), len(terms))
         near_columns, across = tiling.interpolation(columns.to(terms.device), terms.shape[1])
         spread = across @ terms[near_rows, near_columns]
-        hidden = detail.flatten(1).addmm_(down, spread[..., :-1].flatten(1))
+        hidden = detail.flatten(1).addmm_(down.to(detail.dtype), spread[..., :-1].flatten(1))
         novelty = (down @ spread[..., -1]).flatten()
         return self._together(hidden.view(len(novelty), -1), novelty, chosen).view(len(rows), -1)
 
     def _together(self, hidden: Tensor, novelty: Tensor, chosen: slice) -> Tensor:
         """The A of the chosen members' mean logit."""
         weight = self.out_weight[chosen]
-        logits = hidden.relu_() @ (weight.flatten() / len(weight)) + self.out_bias[chosen].mean()
-        return _anomaly(logits + _NOVELTY_WEIGHT * novelty)
+        logits = (hidden.relu_() @ (weight.flatten() / len(weight))).float()
+        return _anomaly(logits + self.out_bias[chosen].mean() + _NOVELTY_WEIGHT * novelty)
 
 
 def _anomaly(logits: Tensor) -> Tensor:

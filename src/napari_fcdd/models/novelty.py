@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from napari_fcdd.models.device import fast_precision
+from napari_fcdd.models.fast_convolution import project
+
 _PROTOTYPES = 1024
 _DIMENSIONS = 384
 _SHRINKAGE = 0.3  # keeps whitening from blowing up directions that hold only noise
@@ -33,7 +36,7 @@ class Novelty(nn.Module):
         whitening, prototypes = (
             (self.whitening, self.prototypes) if fold is None else self._without_fold[fold]
         )
-        points = cells.reshape(-1, cells.shape[-1]) @ whitening
+        points = project(cells.reshape(-1, cells.shape[-1]), whitening).float()
         squared = _ranking(points, prototypes).amin(dim=1) + points.square().sum(dim=1)
         distance = squared.clamp(min=1e-6).sqrt().view(*cells.shape[:-1], 1)
         return (distance - self.spread[0]) / self.spread[1]
@@ -41,15 +44,16 @@ class Novelty(nn.Module):
     @torch.no_grad()
     def fit(self, cells: Tensor, folds: Tensor, count: int) -> None:
         """Learn from shuffled (n, C) good cells, each in one of `count` folds."""
-        scatters = torch.stack([cells[folds == k].T @ cells[folds == k] for k in range(count)])
+        scatters = torch.stack([_scatter(cells[folds == k]) for k in range(count)])
         self.whitening.copy_(self._whitening(scatters.sum(0) / len(cells)))
-        points = cells @ self.whitening
+        points = project(cells, self.whitening)
 
         # Half start on rare structures, which cause false alarms, and half on common ones.
         rare = _far_apart(points[:_SEARCHED], _PROTOTYPES // 2)
         centres = torch.cat([rare, points[-1 - torch.arange(_PROTOTYPES // 2) % len(points)]])
         for _ in range(3):
-            nearest = torch.cat([_ranking(part, centres).argmin(1) for part in points.split(4096)])
+            with fast_precision():
+                nearest = torch.cat([_ranking(p, centres).argmin(1) for p in points.split(4096)])
             slots = folds * _PROTOTYPES + nearest
             sums = cells.new_zeros(count * _PROTOTYPES, cells.shape[1]).index_add_(0, slots, cells)
             sums = sums.view(count, _PROTOTYPES, -1)
@@ -83,7 +87,11 @@ class Novelty(nn.Module):
 
 def _ranking(points: Tensor, centres: Tensor) -> Tensor:
     """Squared distances, less the points' own squared lengths."""
-    return torch.addmm(centres.square().sum(dim=1), points, centres.T, alpha=-2)
+    return project(points, -2 * centres.T, centres.square().sum(dim=1))
+
+
+def _scatter(cells: Tensor) -> Tensor:
+    return project(cells.T, cells) if len(cells) else cells.T @ cells
 
 
 def _far_apart(points: Tensor, count: int) -> Tensor:

@@ -11,6 +11,8 @@ from napari_fcdd.data.geometry import Grid, Window
 
 Cells = TypeVar("Cells", Tensor, float)
 
+_BAND = 8  # rows
+
 
 def spans(count: int, longest: int) -> list[slice]:
     """Cut `count` cells into as few near-equal runs as `longest` allows.
@@ -99,6 +101,18 @@ def sample(values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     left, right, across = neighbours(columns.to(values.device), values.shape[1])
     upper, lower = (values[y, left].lerp(values[y, right], across[:, None]) for y in (top, bottom))
     return upper.lerp(lower, down[:, None])
+
+
+def banded(weights: Tensor, values: Tensor) -> Tensor:
+    """`weights @ values`, skipping the zeros on either side of the diagonal band of `weights`."""
+    if torch.compiler.is_compiling() or len(weights) <= 2 * _BAND:
+        return weights @ values
+    parts = []
+    for rows in weights.split(_BAND):
+        used = rows.any(dim=0).nonzero()[:, 0].tolist() or [0]
+        span = slice(used[0], used[-1] + 1)
+        parts.append(rows[:, span] @ values[..., span, :])
+    return torch.cat(parts, dim=-2)
 
 
 def interpolation(at: Tensor, count: int) -> tuple[slice, Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from napari_fcdd.models import tiling
+from napari_fcdd.models.device import fast_precision
 from napari_fcdd.models.heads import MEMBERS, CellHead, Features
 from napari_fcdd.progress import Listener, Progress, track
 from napari_fcdd.recipe import Recipe
@@ -86,7 +87,7 @@ class CellTrainer:
         for piece, features in self._load(
             list(self._known.values()), "Choosing the threshold", listener
         ):
-            heat = self._head.on_described(features, features.context, piece.fold)[0].cpu()
+            heat = self._map(features, piece.fold)
             self._pools.search(piece, features, heat, suspects=True)
             yield piece, heat
 
@@ -128,7 +129,8 @@ class CellTrainer:
         for piece in track(pieces, stage, listener):
             features = piece.features()
             if piece.key not in self._novelty:
-                self._novelty[piece.key] = self._head.novelty_of(features.context, piece.fold)
+                with fast_precision():
+                    self._novelty[piece.key] = self._head.novelty_of(features.context, piece.fold)
             context = self._head.describe(features.context, self._novelty[piece.key])
             yield piece, replace(features, context=context)
 
@@ -141,11 +143,14 @@ class CellTrainer:
             if piece.synthetic:
                 continue
             if shift:
-                member = (piece.fold + shift) % MEMBERS
-                heat = self._head.on_described(features, features.context, member)
+                heat = self._map(features, (piece.fold + shift) % MEMBERS)
             else:
                 heat = tiling.resample(features.context[:, -1:], features.rows, features.columns)
             self._pools.search(piece, features, heat.cpu(), suspects=bool(shift))
+
+    def _map(self, features: Features, member: int) -> Tensor:
+        with fast_precision():
+            return self._head.on_described(features, features.context, member)[0].cpu()
 
     def _descend(self, steps: range, total: int, listener: Listener) -> None:
         pools = self._pools.stacked()
@@ -165,10 +170,10 @@ class CellTrainer:
             # A few defects have few contexts, which the head would otherwise learn by heart.
             batch[torch.rand(len(batch)) < _CONTEXT_DROPOUT, self._head.context_inputs] = 0
             batch = noise[int(torch.randint(2048, ())) :][: len(batch)] + batch
+            with fast_precision():
+                anomalies = self._head.on_cells(batch).split(sizes)
             loss = weight.new_zeros(())
-            for (kind, at), anomaly in zip(
-                drawn.items(), self._head.on_cells(batch).split(sizes), strict=True
-            ):
+            for (kind, at), anomaly in zip(drawn.items(), anomalies, strict=True):
                 anomaly = anomaly.view(kind.drawn, -1, MEMBERS)
                 anomaly = anomaly.topk(min(BLAMED, anomaly.shape[1]), dim=1).values.mean(dim=1)
                 losses = defect_loss(anomaly) if kind.defective else anomaly

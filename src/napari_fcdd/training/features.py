@@ -8,7 +8,7 @@ import torch
 from napari_fcdd.data.geometry import Window
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.models import tiling
-from napari_fcdd.models.device import device, uses_bf16
+from napari_fcdd.models.device import device
 from napari_fcdd.models.fcdd import Fcdd, embed
 from napari_fcdd.models.heads import Features
 from napari_fcdd.training.cache import Cache, Tensors, checksum
@@ -29,8 +29,8 @@ class FeatureStore:
         self.network, self._cache = network, cache
         encoders = {k: v for k, v in network.state_dict().items() if not k.startswith("head.")}
         grids = [(e.grid, list(e.trunk.outputs)) for e in (network.detail, network.context) if e]
-        self._drafts = network.can_draft()
-        self.identity = checksum(encoders), grids, network.surround, uses_bf16(), self._drafts
+        self._drafts = network.detail.draft_type()
+        self.identity = checksum(encoders), grids, network.surround, self._drafts
 
     def entry(self, key: tuple[object, ...], compute: Entry) -> Entry:
         """Gives the stored tensors, which are recomputed should the cache have dropped them."""
@@ -39,7 +39,7 @@ class FeatureStore:
     def block(
         self, item: Item, window: Window, tick: Callable[[], None], *, draft: bool = True
     ) -> Entry:
-        draft &= self._drafts
+        draft &= bool(self._drafts)
         return self.entry(
             (item.key, window, draft),
             lambda: _stored(self.network.features(item.prepare(), window, tick, draft=draft)),
@@ -47,7 +47,7 @@ class FeatureStore:
 
     def of_crop(self, crop: Prepared) -> Tensors:
         whole = tiling.whole(self.network.detail.shape(crop.shape))
-        return _stored(self.network.features(crop, whole, draft=self._drafts))
+        return _stored(self.network.features(crop, whole, draft=bool(self._drafts)))
 
     def placed(self, entry: Entry, size: tuple[int, int], window: Window) -> Features:
         tensors = entry()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from napari_fcdd.data.geometry import Grid
 from napari_fcdd.data.preprocessing import Prepared
-from napari_fcdd.models.device import as_batch
+from napari_fcdd.models.device import as_batch, in_float32
 from napari_fcdd.models.network import Network, Reading
 from napari_fcdd.progress import Listener, silent
 
@@ -33,6 +33,7 @@ class Baseline(Network):
         return self.run(pixels).outputs
 
     @torch.no_grad()
+    @in_float32()
     def read(self, image: Prepared, listener: Listener = silent) -> Reading:
         outputs, embedding, cells, picture = (
             None if part is None else part[0].cpu().numpy()
