@@ -143,7 +143,7 @@ def window():
         steps.workspace.open_model(model)
         ui.wait(lambda: steps.inspect.result, at_least=2)
         ui.wait(at_least=1)
-        show("opening a model, and the first map", {"longest pause": ui.longest_pause})
+        show("opening a model, and the first map", ui.pauses())
         steps.train.data.images.value, steps.train.data.masks.value = data, masks
         steps.evaluate.data.images.value = steps.inspect.batch.folder.value = (
             steps.compare.test.value
@@ -162,13 +162,13 @@ def window():
             ui.forget_pauses()
             button.native.click()
             ui.wait(at_least=3 if name == "inspect" else 10)
-            pause = ui.longest_pause
+            pauses = ui.pauses()
             cancel = (
                 ui.timed(lambda: (runner.cancel(), ui.wait(lambda: runner.free)))
                 if runner.busy
                 else None
             )
-            show(name, {"longest pause": pause, "cancel": cancel})
+            show(name, pauses | {"cancel": cancel})
         ui.wait(lambda: runner.free, at_least=1)
         steps.workspace.gallery.close()
         steps.tabs.setCurrentIndex(0)
@@ -178,7 +178,7 @@ def window():
         steps.train.train.native.click()
         ui.wait(lambda: runner.free, at_least=2)
         ui.wait(at_least=1)
-        show("a training to its end", {"longest pause": ui.longest_pause})
+        show("a training to its end", ui.pauses())
 
 
 def start():

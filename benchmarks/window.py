@@ -1,21 +1,72 @@
 """A real viewer with the dock open, for timing."""
 
+import functools
+import gc
 import os
+import threading
 import time
+from contextlib import ExitStack
 from unittest import mock
 
 
+class NaparisShare(ExitStack):
+    """The seconds that napari takes to add, move, remove and draw layers, and to collect garbage.
+
+    None of these can be divided, or moved off the main thread.
+    """
+
+    def __init__(self):
+        from napari._vispy.canvas import VispyCanvas
+        from napari.components import LayerList
+        from vispy.app import use_app
+
+        super().__init__()
+        self.seconds, self._depth = 0, 0
+        for owner, names in {
+            LayerList: ("insert", "move", "remove"),
+            VispyCanvas: ("_update_scenegraph",),
+            use_app().backend_module.CanvasBackend: ("paintGL",),
+        }.items():
+            for name in names:
+                self.enter_context(
+                    mock.patch.object(owner, name, self._count(getattr(owner, name)))
+                )
+        gc.callbacks.append(self._mark)
+        self.callback(gc.callbacks.remove, self._mark)
+
+    def _count(self, method):
+        @functools.wraps(method)
+        def counted(*arguments, **options):
+            self._mark("start")
+            try:
+                return method(*arguments, **options)
+            finally:
+                self._mark("stop")
+
+        return counted
+
+    def _mark(self, phase, _=None):
+        if threading.current_thread() is threading.main_thread():
+            if self._depth:
+                self.seconds += time.perf_counter() - self._since
+            self._depth += 1 if phase == "start" else -1
+            self._since = time.perf_counter()
+
+
 class Window:
-    """`longest_pause` is the longest that the event loop was kept waiting."""
+    """`longest_pause` is the event loop's longest wait; `own_pause` leaves out napari's share."""
 
     def __init__(self, **environment):
         self._environment = mock.patch.dict(os.environ, environment)
 
     def __enter__(self):
         import napari
+        from napari.qt import get_qapp
         from qtpy.QtCore import QTimer
 
         self._environment.start()
+        get_qapp()
+        self._napari = NaparisShare()
         self.viewer = napari.Viewer()
         self.wait(at_least=1)
         self.opening = self.timed(self._open_dock)
@@ -30,10 +81,15 @@ class Window:
         self.steps.review.close_project()
         self.steps.workspace.runner.close()
         self.viewer.close()
+        self._napari.close()
         self._environment.stop()
 
     def forget_pauses(self):
-        self.longest_pause, self._last_tick = 0, time.perf_counter()
+        self.longest_pause = self.own_pause = self._napari.seconds = 0
+        self._last_tick = time.perf_counter()
+
+    def pauses(self):
+        return {"longest pause": self.longest_pause, "by our code": self.own_pause}
 
     def wait(self, until=lambda: True, at_least=0):
         from qtpy.QtCore import QEventLoop, QTimer
@@ -61,4 +117,6 @@ class Window:
 
     def _tick(self):
         now = time.perf_counter()
-        self.longest_pause, self._last_tick = max(self.longest_pause, now - self._last_tick), now
+        self.longest_pause = max(self.longest_pause, now - self._last_tick)
+        self.own_pause = max(self.own_pause, now - self._last_tick - self._napari.seconds)
+        self._last_tick, self._napari.seconds = now, 0

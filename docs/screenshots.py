@@ -20,7 +20,7 @@ IMAGES = Path(__file__).parent / "images"
 
 def settle():
     QTest.qWait(500)
-    while not steps.workspace.runner.free:
+    while not (steps.workspace.runner.free and steps.workspace.gallery.settled):
         QTest.qWait(200)
     QTest.qWait(500)
 

@@ -27,6 +27,7 @@ class Driver:
 
     def wait(self):
         self.qtbot.waitUntil(lambda: not self.workspace.runner.busy, timeout=200_000)
+        self.qtbot.waitUntil(lambda: self.workspace.gallery.settled, timeout=60_000)
         self.qtbot.wait(20)
 
     def press(self, button):

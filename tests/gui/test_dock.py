@@ -236,7 +236,16 @@ def test_explainers_side_by_side_then_stacked(inspected, cnn, defective, tmp_pat
     inspected.press(page.export)
     assert (tmp_path / "f.png").exists()
 
+    names = [cell[-1].name for cell in cells]
+    viewer.layers.remove(cells[2][1])  # the later panels keep a copy of the source under them
+    inspected.wait()
+    cells = [[viewer.layers[i] for i in at] for _, at in grid.iter_viewboxes(viewer.layers) if at]
+    assert [cell[-1].name for cell in cells] == names[:2] + names[3:]
+    assert all(np.shares_memory(cell[0].data, inspected.source.data) for cell in cells)
+
     page.side_by_side.value = False
+    inspected.wait()
+    assert [cell[1].visible for cell in cells[1:]] == [False, False, True]
     assert (grid.enabled, inspected.source.visible, truth.visible) == (False, True, True)
     assert not any("copy" in layer.name for layer in viewer.layers)
 

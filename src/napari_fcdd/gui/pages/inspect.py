@@ -90,7 +90,7 @@ class InspectPage(Page):
         self.result = None
         self._measuring.drop()
         if not self.workspace.reviewing:  # the review keeps the layers up to date itself
-            self._findings.clear()
+            self._findings.blank()
         self.workspace.overlays.clear(self)
         self.verdict.visible = self._measures.visible = False
         self.details.value = "Open an image, select its layer, and press Inspect image."

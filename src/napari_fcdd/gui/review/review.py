@@ -202,7 +202,7 @@ class Review(QObject):
             if self.result and model:
                 self._findings.show(canvas.source, self.result, model.header.display_range)
             else:
-                self._findings.blank(canvas.source)
+                self._findings.blank()
             self._propose()
 
     def _propose(self) -> None:

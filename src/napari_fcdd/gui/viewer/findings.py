@@ -49,10 +49,10 @@ class Findings:
         self._outlines = layers.outline_layer(source)
         above = self._overlays.viewer.layers.index(source.layer) + 1
         painted_on = any(isinstance(o, Labels) for o in self._overlays.on(source.layer))
-        self._overlays.add(
-            self, heat.layer, source, heat.zoom, heat.first, at=above if painted_on else None
-        )
-        self._overlays.add(self, self._outlines, source)
+        at = above if painted_on else None
+        with self._overlays.selection_kept():
+            self._overlays.add(self, heat.layer, source, heat.zoom, heat.first, at)
+            self._overlays.add(self, self._outlines, source)
         self._fit_line_width()
 
     def outline(
@@ -74,13 +74,16 @@ class Findings:
 
     def reveal(self) -> None:
         """Show these layers, and hide any other map, which would mix with this one."""
-        self._overlays.hide_maps()
-        for layer in self._overlays.of(self):
-            layer.visible = True
+        own = self._overlays.of(self)
+        self._overlays.hide_maps(but=own)
+        for layer in own:
+            if not layer.visible:  # napari would slice it again
+                layer.visible = True
 
-    def blank(self, source: Source) -> None:
-        """Show nothing on `source`, until its next result."""
-        if self._heat and source == self._source and self._heat.layer.data.size > 4:
+    def blank(self) -> None:
+        """Show nothing, until the next result."""
+        source = self._source
+        if self._heat and source and self._heat.layer.data.size > 4:
             if self._heat.layer.multiscale:
                 self.clear()
             else:

@@ -1,6 +1,6 @@
 """The layers that the dock adds. They are known by identity, so renaming one does no harm."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +38,7 @@ class Overlays:
         self.viewer = viewer
         self._links: dict[Layer, _Link] = {}
         self._reopened: dict[Layer, Any] = {}
+        self._keeping_selection = False
         viewer.layers.events.removed.connect(self._forget)
 
     def selected_source(self) -> Source:
@@ -95,19 +96,20 @@ class Overlays:
         self._links[layer] = _Link(group, source, zoom, first)
         for name in _TRANSFORMS:
             getattr(source.layer.events, name).connect(self._follow)
-        with self._selection_kept():
+        with self.selection_kept():
             self.viewer.layers.insert(len(self.viewer.layers) if at is None else at, layer)
 
-    def clear(self, group: object) -> None:
-        if layers := self.of(group):
-            with self._selection_kept(), self.viewer.layers.batched_update():
+    def clear(self, *groups: object) -> None:
+        """In one go, since napari collects all garbage after each removal."""
+        if layers := [layer for group in groups for layer in self.of(group)]:
+            with self.selection_kept(), self.viewer.layers.batched_update():
                 for layer in layers:
                     self.viewer.layers.remove(layer)
 
-    def hide_maps(self) -> None:
+    def hide_maps(self, but: Container[Layer] = ()) -> None:
         """Make way for another map, which would mix with these."""
         for layer in self._links:
-            if isinstance(layer, ImageLayer):
+            if isinstance(layer, ImageLayer) and layer not in but:
                 layer.visible = False
 
     def zoom_to(self, source: Source, box: tuple[int, int, int, int]) -> None:
@@ -155,11 +157,15 @@ class Overlays:
         return np.divide(canvas.size, canvas.grid.actual_shape(self.viewer.layers))[self._order()]
 
     @contextmanager
-    def _selection_kept(self) -> Iterator[None]:
-        layers = self.viewer.layers
-        selected = layers.selection.active
-        yield
-        if selected is not None and self.has(selected):
+    def selection_kept(self) -> Iterator[None]:
+        """Napari selects each new layer. Selecting is slow, so only the outermost use goes back."""
+        layers, outermost = self.viewer.layers, not self._keeping_selection
+        selected, self._keeping_selection = layers.selection.active, True
+        try:
+            yield
+        finally:
+            self._keeping_selection = not outermost
+        if outermost and selected is not None and self.has(selected):
             layers.selection.active = selected
 
     def _follow(self) -> None:
