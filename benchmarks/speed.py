@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from unittest import mock
 
@@ -20,6 +21,7 @@ from window import Window
 
 HERE = Path(__file__).parent
 HUGE_SIDE = 20_000
+TURNS = 3
 
 
 def script(name, *arguments):
@@ -56,11 +58,22 @@ def per_image(model, paths, *options):
 
 
 def frame():
-    paper, own = (script("frame.py", side) for side in ("paper", "own"))
+    """In turns, since a shared machine's speed drifts; each figure is the median of its turns."""
+    trained("fabric")
+    turns = defaultdict(list)
+    for _ in range(TURNS):
+        for side in ("paper", "own"):
+            turns[side].append(script("frame.py", side))
+        for name in precisions():
+            turns[name].append(script("frame.py", "ours"))
+    medians = {
+        name: {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+        for name, runs in turns.items()
+    }
+    paper, own = medians.pop("paper"), medians.pop("own")
     show("plain PyTorch, the paper's network", paper)
     show("plain PyTorch, our network", own)
-    for name in precisions():
-        ours = script("frame.py", "ours")
+    for name, ours in medians.items():
         ratios = {"× paper": paper["s"] / ours["s"], "× own": own["s"] / ours["s"]}
         show(
             f"ours, {name}",

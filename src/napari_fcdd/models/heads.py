@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_fcdd.models import tiling
+from napari_fcdd.models.device import fast_precision
 from napari_fcdd.models.fast_convolution import accelerate, project
 from napari_fcdd.models.novelty import Novelty
 
@@ -16,7 +17,7 @@ _ABSENT = torch.empty(0)
 _HIDDEN = 64
 _CONTEXT_WEIGHT = 0.75
 _NOVELTY_WEIGHT = 0.25
-_BAND = 8192  # cells at a time, so that the hidden layer stays in the processor's cache
+_BAND = 16384  # cells at a time, so that the hidden layer stays in the processor's cache
 
 
 def pseudo_huber(phi: Tensor) -> Tensor:
@@ -143,10 +144,13 @@ class CellHead(nn.Module):
         """
         near_rows, down = tiling.interpolation(rows.to(terms.device), len(terms))
         near_columns, across = tiling.interpolation(columns.to(terms.device), terms.shape[1])
-        spread = across @ terms[near_rows, near_columns]
-        hidden = detail.flatten(1).addmm_(down.to(detail.dtype), spread[..., :-1].flatten(1))
-        novelty = (down @ spread[..., -1]).flatten()
-        return self._together(hidden.view(len(novelty), -1), novelty, chosen).view(len(rows), -1)
+        near = terms[near_rows, near_columns]
+        spread = (across @ near[..., :-1]).flatten(1).float()
+        with fast_precision(False):  # such thin products are slower in bfloat16
+            hidden = detail.float().flatten(1).addmm_(down, spread)
+            novelty = (down @ near[..., -1].float() @ across.T).flatten()
+            cells = self._together(hidden.view(len(novelty), -1), novelty, chosen)
+        return cells.view(len(rows), -1)
 
     def _together(self, hidden: Tensor, novelty: Tensor, chosen: slice) -> Tensor:
         """The A of the chosen members' mean logit."""
