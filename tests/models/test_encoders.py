@@ -187,3 +187,13 @@ def test_a_banded_product_equals_the_full_one(rows, columns, reach):
     values = rng.random((3, columns, 5))
     found = tiling.banded(torch.from_numpy(weights), torch.from_numpy(values))
     assert found.numpy() == pytest.approx(weights @ values)
+
+
+@pytest.mark.skipif(not fast_convolution._HAS_ONEDNN, reason="oneDNN is not used here")
+def test_one_members_weights_do_not_fall_to_onednns_reference_kernel(capfd):
+    weight = torch.randn(40, 4, 16)[:, 1]
+    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+        fast_convolution.project(torch.randn(30, 40), weight)
+    kernels = capfd.readouterr().out
+    assert "inner_product" in kernels
+    assert ",ref:" not in kernels

@@ -37,7 +37,8 @@ def project(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     learning = torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad)
     if learning or not _HAS_ONEDNN or not _plainly_on_cpu(rows):
         return functional.linear(rows, weight.T, bias)
-    return torch.ops.mkldnn._linear_pointwise(rows, weight.T, bias, "none", [], "")
+    # A weight with gaps would get oneDNN's reference kernel, which is a thousand times as slow.
+    return torch.ops.mkldnn._linear_pointwise(rows, weight.T.contiguous(), bias, "none", [], "")
 
 
 def _plainly_on_cpu(values: Tensor) -> bool:
