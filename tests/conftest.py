@@ -6,8 +6,9 @@ import tempfile
 import pytest
 from hypothesis import Phase, settings
 
-# Exactness is tested in float32 on the processor, whatever this machine could do faster.
-os.environ |= {"NAPARI_FCDD_DEVICE": "cpu", "NAPARI_FCDD_PRECISION": "float32"}
+# Exactness is tested in float32, and on the processor unless the caller names a GPU.
+os.environ.setdefault("NAPARI_FCDD_DEVICE", "cpu")
+os.environ["NAPARI_FCDD_PRECISION"] = "float32"
 os.environ["NAPARI_FCDD_CACHE"] = tempfile.mkdtemp(prefix="fcdd-tests-")
 
 from support import SHAPE, save

@@ -10,6 +10,9 @@ from support import read_rows
 
 import napari_fcdd as nf
 from napari_fcdd.models.cores import side_by_side
+from napari_fcdd.models.device import device
+
+pytestmark = pytest.mark.skipif(device().type != "cpu", reason="a GPU takes one item at a time")
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -34,6 +34,8 @@ def int8(monkeypatch):
 
 @pytest.fixture(params=["int8", "bf16", "whatever this processor has"])
 def drafting(request, monkeypatch):
+    if device.device().type != "cpu":
+        pytest.skip("a GPU judges without drafts")
     if request.param == "int8":
         request.getfixturevalue("int8")
     else:

@@ -9,6 +9,7 @@ from torch import nn
 
 from napari_fcdd import UsageError
 from napari_fcdd.data.preprocessing import Prepared
+from napari_fcdd.inspection.model import ready
 from napari_fcdd.models import backbones, fast_convolution, tiling
 from napari_fcdd.models.encoder import Encoder
 from napari_fcdd.models.fcdd import Fcdd, plan_fcdd
@@ -22,7 +23,7 @@ LISTED = [*BACKBONES.values(), "convnext_atto", "tf_efficientnet_lite0", "torchv
 def network(name, paper=False):
     torch.manual_seed(0)
     backbone = backbones.build(name)
-    return Fcdd(plan_fcdd(backbone, paper=paper), backbone).eval()
+    return ready(Fcdd(plan_fcdd(backbone, paper=paper), backbone))
 
 
 def picture(height, width):
@@ -104,7 +105,7 @@ def test_tiles_equal_one_pass(name, height, width, tile):
 
 def test_a_backbone_that_sees_the_whole_image_leaves_no_seam():
     backbone = backbones.pretrained("mobilenetv3")
-    encoder = Encoder(backbone, [backbone.stages()[8]])
+    encoder = ready(Encoder(backbone, [backbone.stages()[8]]))
     assert not encoder.exact
     # Along a ramp, every tile's gates differ.
     ramp = Prepared.of(

@@ -101,7 +101,7 @@ def test_weights_come_from_a_file_when_named(spots, tmp_path):
     model = nf.train(
         spots / "train", model="cnn", size=64, backbone="resnet10t", weights=tmp_path / "w.pt"
     )
-    assert torch.equal(next(model.network.trunk.parameters()), next(net.parameters()))
+    assert torch.equal(next(model.network.trunk.parameters()).cpu(), next(net.parameters()))
 
 
 def test_cross_validation_keeps_a_parts_images_together(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from support import SHAPE, distance_to, noise, peak, save
 import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
 from napari_fcdd.demo import fibres
+from napari_fcdd.models.device import device
 from napari_fcdd.models.encoder import Encoder
 from napari_fcdd.models.heads import MEMBERS, pseudo_huber
 from napari_fcdd.training import paper_head
@@ -42,13 +43,12 @@ def test_the_score_equals_a_hand_calculation(fcdd, defective):
     row, column = peak(result.cells)
     image = fcdd.prepare(read_image(defective[0]))
     features = fcdd.network.features(image, (slice(row, row + 1), slice(column, column + 1)))
-    w = {name: value.numpy() for name, value in fcdd.network.head.state_dict().items()}
-    detail = (features.detail.numpy().ravel() - w["detail_scale.mean"]) * w["detail_scale.scale"]
+    w = {name: value.cpu().numpy() for name, value in fcdd.network.head.state_dict().items()}
+    fine, coarse = features.detail.cpu().numpy(), features.context.cpu().numpy()
+    detail = (fine.ravel() - w["detail_scale.mean"]) * w["detail_scale.scale"]
     context = 0
-    for y, x in np.ndindex(features.context.shape[2:]):
-        cell = (features.context[0, :, y, x].numpy() - w["context_scale.mean"]) * w[
-            "context_scale.scale"
-        ]
+    for y, x in np.ndindex(coarse.shape[2:]):
+        cell = (coarse[0, :, y, x] - w["context_scale.mean"]) * w["context_scale.scale"]
         distance = np.linalg.norm(
             cell @ w["novelty.whitening"] - w["novelty.prototypes"], axis=1
         ).min()
@@ -191,6 +191,17 @@ def test_the_paper_preset_promises_a_rate_only_from_images_left_out(paper, parts
     assert len(unseen) == 2
     assert model.threshold == pytest.approx(max(unseen), rel=1e-2)
     assert model.with_threshold("misses", rate=5).header.threshold.rule == "misses"
+
+
+def test_the_seed_alone_decides_the_model_and_the_callers_numbers_go_on(parts):
+    thresholds = []
+    for callers in (1, 2):
+        torch.manual_seed(callers)
+        expected = torch.rand(3, device=device())
+        torch.manual_seed(callers)
+        thresholds.append(nf.train(parts / "train", epochs=1).threshold)
+        assert torch.equal(torch.rand(3, device=device()), expected)
+    assert thresholds[0] == thresholds[1]
 
 
 def test_grey_saved_as_colour_trains_the_same_model(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 
@@ -11,6 +11,10 @@ import torch
 from numpy.typing import NDArray
 
 _forced: ContextVar[str] = ContextVar("precision", default="")
+
+# Else CUDA rounds float32 convolutions to 10 bits, and one seed can train different networks.
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.deterministic = True
 
 
 def device() -> torch.device:
@@ -39,6 +43,12 @@ def in_float32() -> Iterator[None]:
         yield
     finally:
         _forced.reset(token)
+
+
+def own_seed() -> AbstractContextManager[None]:
+    """A context that leaves the caller's random numbers as they were."""
+    here = device()
+    return torch.random.fork_rng([here] if here.type == "cuda" else [])
 
 
 def as_batch(pixels: NDArray[np.float32], channels: int = 3) -> torch.Tensor:

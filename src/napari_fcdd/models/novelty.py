@@ -51,12 +51,13 @@ class Novelty(nn.Module):
         # Half start on rare structures, which cause false alarms, and half on common ones.
         rare = _far_apart(points[:_SEARCHED], _PROTOTYPES // 2)
         centres = torch.cat([rare, points[-1 - torch.arange(_PROTOTYPES // 2) % len(points)]])
+        summed = cells.cpu()  # a GPU would add them up in another order each time
         for _ in range(3):
             with fast_precision():
                 nearest = torch.cat([_ranking(p, centres).argmin(1) for p in points.split(4096)])
             slots = folds * _PROTOTYPES + nearest
-            sums = cells.new_zeros(count * _PROTOTYPES, cells.shape[1]).index_add_(0, slots, cells)
-            sums = sums.view(count, _PROTOTYPES, -1)
+            sums = summed.new_zeros(count * _PROTOTYPES, cells.shape[1])
+            sums = sums.index_add_(0, slots.cpu(), summed).view(count, _PROTOTYPES, -1).to(cells)
             sizes = torch.bincount(slots, minlength=count * _PROTOTYPES).view(count, -1, 1)
             means = sums.sum(0) / sizes.sum(0) @ self.whitening
             centres = torch.where(sizes.sum(0) > 0, means, centres)

@@ -20,6 +20,7 @@ from napari_fcdd.inspection.model import Model, ready
 from napari_fcdd.kinds import KINDS
 from napari_fcdd.models import backbones
 from napari_fcdd.models.classifier import Classifier, plan_classifier
+from napari_fcdd.models.device import own_seed
 from napari_fcdd.models.network import Network
 from napari_fcdd.progress import Listener, Progress, silent
 from napari_fcdd.recipe import Recipe, make_recipe
@@ -74,7 +75,7 @@ def train(
     _check(dataset, recipe, regression)
     assert recipe.rule
 
-    with torch.random.fork_rng(devices=[]):
+    with own_seed():
         checked, layout, network, outcome = _fit(
             dataset, recipe, crop_image, memory or Memory(), progress
         )
