@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 import tempfile
 
@@ -26,6 +27,9 @@ settings.register_profile(
     database=None,
 )
 settings.load_profile("quick")
+
+# A shell's background job ignores Ctrl+C, which some tests press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
