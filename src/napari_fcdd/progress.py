@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ def silent(progress: Progress) -> None:
     """Ignore the progress."""
 
 
-def track(items: Sequence[T], stage: str, listener: Listener) -> Iterator[T]:
+def track[T](items: Sequence[T], stage: str, listener: Listener) -> Iterator[T]:
     """Yield `items`, reporting each one."""
     for done, item in enumerate(items):
         listener(Progress(stage, done, len(items)))

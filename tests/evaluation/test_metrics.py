@@ -69,7 +69,7 @@ def test_classification_equals_scikit_learns(pairs):
         reference.balanced_accuracy_score(truth, verdicts)
     )
     theirs = reference.precision_recall_fscore_support(
-        truth, verdicts, labels=list("abc"), zero_division=np.nan
+        truth, verdicts, labels=list("abc"), average=None, zero_division=np.nan
     )
     for key, values in zip(("precision", "recall", "f1"), theirs, strict=False):
         np.testing.assert_allclose(

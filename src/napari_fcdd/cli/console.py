@@ -54,7 +54,7 @@ def progress_bar() -> Iterator[Listener]:
         yield listener
 
 
-def present(evaluation: "nf.Evaluation", as_json: bool, report: Path | None) -> None:
+def present(evaluation: nf.Evaluation, as_json: bool, report: Path | None) -> None:
     from napari_fcdd.evaluation.report import table
 
     for error in evaluation.errors:

@@ -47,7 +47,7 @@ def decode(path: Path, *, palette: bool = True) -> Stored:
             stored = _tiff(path, palette)
         else:
             stored = _photo(path, palette)
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:  # each codec has error types of its own
         cause = getattr(error, "strerror", None) or error

@@ -73,7 +73,7 @@ class Geometry:
         area = np.outer(rows.sum(axis=0), columns.sum(axis=0))
         return covered @ columns / np.maximum(area, 1e-6)
 
-    def _weights(self, axis: int, count: int, span: slice) -> "scipy.sparse.csr_array":
+    def _weights(self, axis: int, count: int, span: slice) -> scipy.sparse.csr_array:
         """The (pixels, cells) matrix that interpolates along one axis."""
         pixels = np.arange(self.source[axis])[span]
         position = (pixels - self.centre(0, 0)[axis]) / self.cell_size[axis]

@@ -41,7 +41,8 @@ class Image:
 
 def fewest_channels(pixels: NDArray[Any]) -> NDArray[Any]:
     """One channel, if the three are equal, as many cameras save grey."""
-    parts = itertools.chain([pixels[:1]], lazy.bands(pixels))  # one row tells most colour
+    row = np.asarray(pixels[:1])  # tells most colour
+    parts = itertools.chain([row], lazy.bands(pixels))
     grey = pixels.shape[2] == 1 or all(
         np.array_equal(part[..., 0], part[..., n]) for part in parts for n in (1, 2)
     )

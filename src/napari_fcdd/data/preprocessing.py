@@ -31,7 +31,7 @@ class Prepared:
     area: Area | None = None  # what the score is taken from
 
     @classmethod
-    def of(cls, floats: NDArray[np.float32]) -> "Prepared":
+    def of(cls, floats: NDArray[np.float32]) -> Prepared:
         """Wrap (H, W, C) values that need no more preparing."""
         shape = floats.shape[0], floats.shape[1]
         return cls(floats, (0, 1), Geometry(shape, (0, 0, *shape), shape))
@@ -51,10 +51,10 @@ class Prepared:
         floats /= np.float32(white - black)
         return floats
 
-    def plainest(self) -> "Prepared":
+    def plainest(self) -> Prepared:
         return replace(self, pixels=fewest_channels(self.pixels))
 
-    def part(self, window: Window) -> "Prepared":
+    def part(self, window: Window) -> Prepared:
         """The same input with only `window` of it, in memory."""
         spans = [range(n)[span] for span, n in zip(window, self.shape, strict=True)]
         rows, columns = (

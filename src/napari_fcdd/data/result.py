@@ -46,7 +46,7 @@ class Result:
     embedding: NDArray[np.float32] | None = field(default=None, repr=False)
 
     @classmethod
-    def failed(cls, reason: str) -> "Result":
+    def failed(cls, reason: str) -> Result:
         return cls(math.nan, problem="error", reason=reason)
 
     @property
@@ -87,6 +87,6 @@ class Result:
         """The regions' count by length: in µm where the pixel size is known, else in pixels."""
         return size_distribution(region.length_um or region.length for region in self.regions)
 
-    def at(self, threshold: float) -> "Result":
+    def at(self, threshold: float) -> Result:
         """The same reading under another threshold."""
         return replace(self, threshold=threshold)

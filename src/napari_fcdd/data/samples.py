@@ -78,10 +78,10 @@ class Dataset:
         counts = Counter(sample.label for sample in self.samples)
         return {name: counts[name] for name in sorted(counts, key=lambda n: (n != self.good, n))}
 
-    def subset(self, indices: Sequence[int]) -> "Dataset":
+    def subset(self, indices: Sequence[int]) -> Dataset:
         return replace(self, samples=tuple(self.samples[index] for index in indices))
 
-    def labelled(self) -> "Dataset":
+    def labelled(self) -> Dataset:
         """Without the images of which only some sound areas are known."""
         kept = [
             i for i, sample in enumerate(self.samples) if sample.label or sample.target is not None

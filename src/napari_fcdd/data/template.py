@@ -23,7 +23,7 @@ class Template:
     pixels: NDArray[np.float32]
 
     @classmethod
-    def cut(cls, image: Image, box: Box) -> "Template":
+    def cut(cls, image: Image, box: Box) -> Template:
         top, left, height, width = box
         pixels = _grey(image.pixels[max(top, 0) : top + height, max(left, 0) : left + width])
         if pixels.shape != (height, width) or min(height, width) < 8:

@@ -33,7 +33,7 @@ class Tap:
     grid: Grid
 
 
-def open_layers(subject: Subject, listener: Listener) -> "ClassifierLayers | FcddLayers":
+def open_layers(subject: Subject, listener: Listener) -> ClassifierLayers | FcddLayers:
     if isinstance(subject.network, Classifier):
         return ClassifierLayers(subject, subject.network)
     if isinstance(subject.network, Fcdd):
@@ -164,7 +164,7 @@ class FcddLayers:
             origin = [slice(span.start // int(encoder.grid.stride), None) for span in seen]
             with torch.enable_grad():
                 outputs, taps = encoder.trunk.tapped(pixels, mosaics)
-                rows, columns = map(tiling.within, core, origin)
+                rows, columns = map(tiling.within, core, origin, strict=True)
                 merged = encoder.merge(outputs)[..., rows, columns]
                 gradients = torch.autograd.grad(
                     merged, list(taps.values()), end.gradient[..., *core]
@@ -201,7 +201,7 @@ class FcddLayers:
                 encoder.trunk.visit(pixels, visit)
         return mosaic.whole
 
-    def _mosaic(self, encoder: Encoder, node: str) -> "_Mosaic":
+    def _mosaic(self, encoder: Encoder, node: str) -> _Mosaic:
         return _Mosaic(encoder, encoder.trunk.layers[node], self._subject.image.shape)
 
     def _tiles(
@@ -241,5 +241,6 @@ class _Mosaic:
     def _overlap(self, tile: Tensor, seen: Window, starts: list[int]) -> tuple[Window, Window]:
         firsts = [span.start // int(self.grid.stride) for span in seen]
         spans = [slice(first, first + n) for first, n in zip(firsts, tile.shape[2:], strict=True)]
-        rows, columns = map(tiling.overlap, spans, map(slice, starts, self.whole.shape[2:]))
+        unfilled = map(slice, starts, self.whole.shape[2:], strict=True)
+        rows, columns = map(tiling.overlap, spans, unfilled, strict=True)
         return (rows, columns), (tiling.within(rows, spans[0]), tiling.within(columns, spans[1]))

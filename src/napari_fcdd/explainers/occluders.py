@@ -244,7 +244,7 @@ class _FcddOccluder:
             spans.append(slice(min(near.start, span.start), max(near.stop, span.stop)))
         around = spans[0], spans[1]
         canvas = own_change.new_zeros(len(own_change), *(s.stop - s.start for s in around))
-        canvas[:, *map(tiling.within, own, around)] = own_change
+        canvas[:, *map(tiling.within, own, around, strict=True)] = own_change
         return network.with_means(
             canvas[None], around, change[None], window, self._hidden.shape[:2]
         )[0], around

@@ -72,7 +72,7 @@ class Subject:
         """The explained quantity of (N, H, W, C) inputs, by plain passes."""
         if isinstance(self.network, Fcdd):
             maps = [self.network.read(Prepared.of(pixels)).cells for pixels in images]
-            return self.network.evidence(torch.from_numpy(np.stack(maps)).double())  # type: ignore[arg-type]
+            return self.network.evidence(torch.from_numpy(np.stack(maps)).double())
         return self.evidence(self.network(torch.cat([as_batch(pixels) for pixels in images]))).cpu()
 
     def geometry(self, grid: Grid) -> Geometry:

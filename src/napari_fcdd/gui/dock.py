@@ -33,7 +33,7 @@ _SLOW_IMPORTS = (
     "napari_fcdd.evaluation.figures",
 )
 
-_open: dict[int, "Steps"] = {}
+_open: dict[int, Steps] = {}
 
 
 def _import_ahead() -> None:

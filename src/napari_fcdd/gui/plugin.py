@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from napari_fcdd.gui.dock import Steps
 
 
-def open_dock(viewer: "napari.Viewer") -> "Steps":
+def open_dock(viewer: napari.Viewer) -> Steps:
     frame, dock = viewer.window.add_plugin_dock_widget("napari-fcdd", "Find defects")
     frame.show()
     return dock.steps

@@ -27,7 +27,7 @@ class Later:
 class Process:
     """The child, with a thread for each pipe so that the window never waits on one."""
 
-    def __init__(self, deliver: Callable[["Process", int, str, Any], None]) -> None:
+    def __init__(self, deliver: Callable[[Process, int, str, Any], None]) -> None:
         self._deliver = deliver
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self.child = subprocess.Popen(
@@ -56,7 +56,7 @@ class Process:
         cloudpickle.dump((number, kind, (task, values)), self.child.stdin)
         self.child.stdin.flush()
 
-    def _read(self, deliver: Callable[["Process", int, str, Any], None]) -> None:
+    def _read(self, deliver: Callable[[Process, int, str, Any], None]) -> None:
         assert self.child.stdin and self.child.stdout
         with suppress(RuntimeError), self._errors, self.child.stdout:  # the window may be gone
             with suppress(EOFError, pickle.UnpicklingError):

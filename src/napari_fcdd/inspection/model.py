@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,8 +26,6 @@ from napari_fcdd.models.fcdd import Fcdd
 from napari_fcdd.models.network import Network, Reading
 from napari_fcdd.progress import Listener, silent
 from napari_fcdd.recipe import Rule
-
-AnyNetwork = TypeVar("AnyNetwork", bound=Network)
 
 _TYPE_NAMES = {"uint8": "8-bit", "uint16": "16-bit", "int16": "signed 16-bit", "float32": "float"}
 
@@ -129,7 +127,7 @@ class Model:
             embedding=reading.embedding,
         )
 
-    def with_threshold(self, choice: float | Rule | Threshold, *, rate: float = 2) -> "Model":
+    def with_threshold(self, choice: float | Rule | Threshold, *, rate: float = 2) -> Model:
         """A copy with another threshold: a value, or a rule applied to the stored scores."""
         if self.threshold is None:
             raise UsageError("This model has no good class, so it has no threshold.")
@@ -186,7 +184,7 @@ def class_score(logits: NDArray[np.float64], good: int) -> float:
     return float(np.logaddexp(0, others - logits[good]))
 
 
-def ready(network: AnyNetwork) -> AnyNetwork:
+def ready[AnyNetwork: Network](network: AnyNetwork) -> AnyNetwork:
     """Freeze a network and put it in the layout and on the device where it runs fastest."""
     network.eval().requires_grad_(False)
     return network.to(device=device(), memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -85,7 +85,7 @@ def pretrained(name: str, weights: Path | None = None, listener: Listener = sile
             backbone.net.load_state_dict(_without_auxiliaries(state))
             return backbone
         return _from_hub(backbone, listener)
-    except (UsageError, MemoryError):
+    except UsageError, MemoryError:
         raise
     except Exception as error:  # the hub's client has many error types, and so has HTTP's
         raise InputError(

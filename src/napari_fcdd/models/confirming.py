@@ -32,8 +32,8 @@ def confirmed(
         row, column = (slice(int(at), int(at) + 1) for at in peak)
         window = tiling.widened((row, column), _REACH, cells.shape)
         cells[window], doubtful[window] = exactly(window), -np.inf
-        error = max(error, np.abs(_logits(cells[window]) - _logits(draft[window])).max())
-        hottest = max(hottest, _logits(cells[window][counted[window]] + _NEGLIGIBLE).max())
+        error = max(error, float(np.abs(_logits(cells[window]) - _logits(draft[window])).max()))
+        hottest = max(hottest, float(_logits(cells[window][counted[window]] + _NEGLIGIBLE).max()))
     return exactly(tiling.whole(cells.shape))
 
 

@@ -7,15 +7,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import TypeVar
 
 import torch
 
 from napari_fcdd.models.device import device
 from napari_fcdd.progress import Listener, track
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _SMALL = 1024 * 1024  # pixels
 _MOST_AT_ONCE = 4  # bounds the memory
@@ -31,7 +27,7 @@ def on_this_thread(listener: Listener) -> Listener:
     return lambda step: listener(step) if threading.get_ident() == here else None
 
 
-def tracked(
+def tracked[T, R](
     work: Callable[[T], R],
     items: Sequence[T],
     small: Callable[[T], bool],
@@ -43,9 +39,9 @@ def tracked(
         return [next(results) for _ in track(items, stage, listener)]
 
 
-def side_by_side(
+def side_by_side[T, R](
     work: Callable[[T], R], items: Iterable[T], small: Callable[[T], bool]
-) -> Generator[R, None, None]:
+) -> Generator[R]:
     """As `map`. Small items share out torch's threads; any other is done alone, on this thread."""
     threads = torch.get_num_threads()
     workers = min(threads, _MOST_AT_ONCE) if device().type == "cpu" else 1
@@ -73,7 +69,7 @@ def side_by_side(
             torch.set_num_threads(threads)
 
 
-def one_ahead(work: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+def one_ahead[T, R](work: Callable[[T], R], items: Sequence[T]) -> Generator[R]:
     """As `map`, with the next item under way on a thread: for reading and decoding."""
     if len(items) < 2:
         yield from map(work, items)

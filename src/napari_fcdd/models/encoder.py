@@ -155,7 +155,7 @@ class Encoder(nn.Module):
     ) -> Tensor:
         """The (1, C, h, w) features of the cells in `window`. `tick` is called between tiles."""
         result = _blank(1, *(span.stop - span.start for span in window), self.channels)
-        plans = map(partial(self._plan, draft=draft), self.shape(image.shape), window)
+        plans = map(partial(self._plan, draft=draft), self.shape(image.shape), window, strict=True)
         tiles = list(itertools.product(*plans))
         encode = partial(self._encode, image, window, result, draft)
         tick()
@@ -175,10 +175,10 @@ class Encoder(nn.Module):
         stages = self._aligned(self._stages(self._shrunk(image, *seen), draft))
         kept = tiling.overlap(rows, window[0]), tiling.overlap(columns, window[1])
         origin = [slice(span.start // int(self.grid.stride), None) for span in seen]
-        places = result[:, *map(tiling.within, kept, window)]
+        places = result[:, *map(tiling.within, kept, window, strict=True)]
         for stage in stages:
             place, places = places[..., : stage.shape[1]], places[..., stage.shape[1] :]
-            cells = stage.permute(0, 2, 3, 1)[:, *map(tiling.within, kept, origin)]
+            cells = stage.permute(0, 2, 3, 1)[:, *map(tiling.within, kept, origin, strict=True)]
             if self.exact:
                 place.copy_(cells)
             else:
@@ -188,9 +188,10 @@ class Encoder(nn.Module):
 
     def needs(self, size: tuple[int, int], window: Window) -> Window:
         """The pixels that `features` reads for `window`."""
+        plans = map(self._plan, self.shape(size), window, strict=True)
         rows, columns = (
             self.seen(slice(plan[0][0].start, plan[-1][0].stop), length)
-            for length, plan in zip(size, map(self._plan, self.shape(size), window), strict=True)
+            for length, plan in zip(size, plans, strict=True)
         )
         return rows, columns
 

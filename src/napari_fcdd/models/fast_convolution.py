@@ -5,14 +5,11 @@ channels on, in float32.
 """
 
 import math
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional
-
-Module = TypeVar("Module", bound=nn.Module)
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
 _LEAST_CHANNELS = 256
@@ -150,7 +147,7 @@ def accelerate(network: nn.Module) -> None:
                 layer.__class__ = DenseConv2d
 
 
-def decelerate(network: Module) -> Module:
+def decelerate[Module: nn.Module](network: Module) -> Module:
     """Back to torch's own convolutions, for export."""
     for layer in network.modules():
         if isinstance(layer, WideConv2d | DenseConv2d):

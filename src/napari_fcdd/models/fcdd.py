@@ -164,7 +164,7 @@ class Fcdd(Network):
             around = self.context_window(size, window)
             context = self.context.features(image, around, tick) if context is None else context
             context = self.with_means(context, around, detail, wide, self.detail.shape(size))
-        rows, columns = map(tiling.within, window, wide)
+        rows, columns = map(tiling.within, window, wide, strict=True)
         return self.place(size, window, detail[..., rows, columns], context)
 
     def with_means(
@@ -247,9 +247,10 @@ class Fcdd(Network):
     def _exactly(self, image: Prepared, draft: Features, block: Window, part: Window) -> np.ndarray:
         """The cells in a `part` of a `block`. The draft's context encoder was exact."""
         assert self.context
-        rows, columns = map(tiling.outside, part, block)
+        rows, columns = map(tiling.outside, part, block, strict=True)
         around = (self.context_window(image.shape, w) for w in ((rows, columns), block))
-        context = draft.context[:, : self.context.channels, *map(tiling.within, *around)]
+        inside = map(tiling.within, *around, strict=True)
+        context = draft.context[:, : self.context.channels, *inside]
         features = self.features(image, (rows, columns), context=context.float())
         return self.head(features)[0].cpu().numpy()
 

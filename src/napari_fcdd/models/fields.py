@@ -32,7 +32,7 @@ class Field:
     def grid(self) -> Grid:
         return Grid(self.stride, (self.first + self.last) / 2)
 
-    def after(self, kernel: int, stride: int = 1, padding: int = 0) -> "Field":
+    def after(self, kernel: int, stride: int = 1, padding: int = 0) -> Field:
         """The field behind one more sliding window."""
         return Field(
             self.stride * stride,

@@ -21,7 +21,7 @@ class Bytes:
     zero: int = 0
 
     @classmethod
-    def of(cls, rectified: Tensor) -> "Bytes":
+    def of(cls, rectified: Tensor) -> Bytes:
         step = float(rectified.amax()) / FULL or 1
         return cls((rectified / step).round_().to(torch.uint8), step)
 
@@ -32,7 +32,7 @@ class Bytes:
         """As `avg_pool2d(self.floats(), 3, 2, 1)`."""
         return _averaging(self.counts.shape[1]).floats(self)
 
-    def pooled(self, layer: nn.MaxPool2d) -> "Bytes":
+    def pooled(self, layer: nn.MaxPool2d) -> Bytes:
         form = map(_pair, (layer.kernel_size, layer.stride, layer.padding, layer.dilation))
         counts = torch.ops.quantized.max_pool2d(self.counts, *form, layer.ceil_mode)
         return replace(self, counts=counts)

@@ -2,14 +2,11 @@
 
 import itertools
 import math
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from napari_fcdd.data.geometry import Grid, Window
-
-Cells = TypeVar("Cells", Tensor, float)
 
 _BAND = 8  # rows
 
@@ -62,7 +59,7 @@ def shifted(grid: Grid, span: slice) -> Grid:
     return Grid(grid.stride, grid.offset + span.start * grid.stride)
 
 
-def positions(cells: Cells, grid: Grid, onto: Grid) -> Cells:
+def positions[Cells: (Tensor, float)](cells: Cells, grid: Grid, onto: Grid) -> Cells:
     """Where `cells` of `grid` lie on the grid `onto`."""
     return (cells * grid.stride + (grid.offset - onto.offset)) / onto.stride
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _TEST_EVERY = 5
 
 
-def add(project: "Project", images: Any, masks: PathLike | None, good: str | None) -> list[Entry]:
+def add(project: Project, images: Any, masks: PathLike | None, good: str | None) -> list[Entry]:
     """Return the entries that are new. Nothing changes unless every mask can be used."""
     project.saver.check()
     found: list[tuple[Path, Sample, str]] = []  # the root, the image and its split
@@ -77,7 +77,7 @@ def check_apart(project: Path, images: Path) -> None:
         raise UsageError(f"{project}: lies among the images; choose a folder outside {images}")
 
 
-def add_batch(project: "Project", results: Path) -> Scores:
+def add_batch(project: Project, results: Path) -> Scores:
     """Add a results folder's images, and return the scores of those that are new here."""
     project.saver.check()
     known = {project.path_of(entry) for entry in project.images}
@@ -95,7 +95,7 @@ def add_batch(project: "Project", results: Path) -> Scores:
     return scores
 
 
-def add_pixels(project: "Project", images: Iterable[Image]) -> list[Entry]:
+def add_pixels(project: Project, images: Iterable[Image]) -> list[Entry]:
     """Images that have no file of their own are stored in the project."""
     project.saver.check()
     paths = []

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -24,7 +24,6 @@ from napari_fcdd.errors import InputError
 
 Tensors = dict[str, Tensor]
 
-T = TypeVar("T")
 _adapter: Callable[[type], Any] = functools.cache(TypeAdapter)
 
 _VERSION = 1  # raise it when the same inputs would give other features
@@ -67,7 +66,7 @@ class Cache:
             self._write(path, tensors)
         return tensors
 
-    def record(self, key: object, kind: type[T], compute: Callable[[], T]) -> T:
+    def record[T](self, key: object, kind: type[T], compute: Callable[[], T]) -> T:
         """Cache a small record as JSON."""
 
         def encode() -> Tensors:

@@ -75,7 +75,7 @@ def fit_cnn(network: Classifier, survey: Survey, recipe: Recipe, listener: Liste
     )
 
 
-def _by_class(values: list[float], items: list[Item], task: "Task") -> Calibration:
+def _by_class(values: list[float], items: list[Item], task: Task) -> Calibration:
     return Calibration(
         good=tuple(value for value, item in zip(values, items, strict=False) if item.good),
         defective=tuple(value for value, item in zip(values, items, strict=False) if not item.good),

@@ -35,14 +35,14 @@ class Labels:
     judged: Tensor
 
     @classmethod
-    def of(cls, defect: Tensor, sound: Tensor) -> "Labels":
+    def of(cls, defect: Tensor, sound: Tensor) -> Labels:
         return cls(defect, sound, *(torch.tensor(v).expand(sound.shape) for v in (False, True)))
 
-    def __getitem__(self, window: Window | slice) -> "Labels":
+    def __getitem__(self, window: Window | slice) -> Labels:
         return Labels(*(cells[window] for cells in vars(self).values()))
 
-    def equals(self, other: "Labels") -> bool:
-        return all(map(torch.equal, vars(self).values(), vars(other).values()))
+    def equals(self, other: Labels) -> bool:
+        return all(map(torch.equal, vars(self).values(), vars(other).values(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def in_bands(pieces: list[Piece]) -> Iterator[Piece]:
         share = piece.labels.sound.sum(dim=1).cumsum(0) / piece.labels.sound.sum()
         cuts = torch.searchsorted(share, torch.arange(1, 2 * MEMBERS) / (2 * MEMBERS)) + 1
         edges = sorted({0, *cuts.tolist(), len(share)})
-        for rows in map(slice, edges, edges[1:]):
+        for rows in map(slice, edges[:-1], edges[1:], strict=True):
             count += 1
             key = piece.key, rows.start, rows.stop
             yield replace(

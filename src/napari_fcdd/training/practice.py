@@ -76,7 +76,7 @@ class _Crop:
     @classmethod
     def around(
         cls, store: FeatureStore, source: Piece, cells: Tensor, rng: np.random.Generator
-    ) -> "_Crop":
+    ) -> _Crop:
         """Of the input, about one of `cells`."""
         item, network = source.item, store.network
         assert item

@@ -100,7 +100,7 @@ class ComparePage(Page):
             **source,
         )
 
-    def _add(self, finished: "Row") -> None:
+    def _add(self, finished: Row) -> None:
         from napari_fcdd.evaluation.league import League
 
         self.league = League([*(self.league.rows if self.league else []), finished])
@@ -118,7 +118,7 @@ class ComparePage(Page):
         self.choice.visible = bool(self._plots)
         self._draw()
 
-    def _finish(self, league: "League") -> None:
+    def _finish(self, league: League) -> None:
         if failed := [f"{other.name}: {other.error}" for other in league.rows if other.error]:
             self.workspace.complain("\n".join(failed))
         else:

@@ -90,7 +90,7 @@ class EvaluatePage(Page):
         self.evaluation, self.headline.value = None, ""
         self.choice.visible = self.plot.visible = self.figures.visible = False
 
-    def _show(self, evaluation: "Evaluation") -> None:
+    def _show(self, evaluation: Evaluation) -> None:
         from napari_fcdd.evaluation import report
 
         self.evaluation, self._plots = evaluation, report.plots(evaluation)

@@ -190,11 +190,11 @@ class ExplainPage(Page):
             panel = self._shown[found.model, found.method] = layers.explanation_panel(source, found)
             gallery.add(panel)
 
-    def _finish(self, source: Source, comparison: "Comparison") -> None:
+    def _finish(self, source: Source, comparison: Comparison) -> None:
         self.comparison = comparison
         self._tabulate(comparison)
 
-    def _tabulate(self, comparison: "Comparison") -> None:
+    def _tabulate(self, comparison: Comparison) -> None:
         where = (
             source.layer.name
             if comparison.explanations and (source := self._source)

@@ -20,7 +20,7 @@ _LAYERS: dict[str, tuple[str, ...]] = {
 
 
 class AreaForm(widgets.Container):
-    def __init__(self, page: "ReviewPage") -> None:
+    def __init__(self, page: ReviewPage) -> None:
         self._page, self._overlays = page, page.workspace.overlays
         self.layers: dict[str, Shapes] = {}
         self.keep = page.tool(

@@ -18,7 +18,7 @@ _CLICK = 6  # screen pixels within which a press and release are a click, not a 
 
 
 class FeatureMap(widgets.Container):
-    def __init__(self, page: "ReviewPage") -> None:
+    def __init__(self, page: ReviewPage) -> None:
         self._page = page
         self.entries: list[Entry] = []
         self.points = np.empty((0, 2))

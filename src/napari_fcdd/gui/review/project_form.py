@@ -30,7 +30,7 @@ Filling = Callable[[Project, Listener], object]
 class ProjectForm:
     """`start` shows while no project is open, and `manage` while one is."""
 
-    def __init__(self, page: "ReviewPage") -> None:
+    def __init__(self, page: ReviewPage) -> None:
         self._page, self._workspace = page, page.workspace
 
         def button(name: str, tooltip: str, act: Callable[[], None]) -> widgets.PushButton:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class VersionsForm(widgets.Container):
     """`headline` is for the page to show at all times."""
 
-    def __init__(self, page: "ReviewPage") -> None:
+    def __init__(self, page: ReviewPage) -> None:
         self._page = page
         self._listed: list[Entry] = []
         self.headline = text()

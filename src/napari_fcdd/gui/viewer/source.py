@@ -29,7 +29,7 @@ class Source:
     index: tuple[int, ...]
 
     @classmethod
-    def shown(cls, layer: ImageLayer, viewer: Viewer) -> "Source":
+    def shown(cls, layer: ImageLayer, viewer: Viewer) -> Source:
         """The plane that the sliders are on."""
         if viewer.dims.ndisplay != 2 or min(viewer.dims.displayed) != viewer.dims.ndim - 2:
             raise InputError(f"{layer.name}: show its last two axes in 2D to inspect it")
@@ -38,7 +38,7 @@ class Source:
         return cls(layer, tuple(np.clip(position, 0, lengths - 1).astype(int).tolist()))
 
     @classmethod
-    def planes(cls, layer: ImageLayer, *, colour: bool) -> list["Source"]:
+    def planes(cls, layer: ImageLayer, *, colour: bool) -> list[Source]:
         """Every image of a stack or a time series; see `image` for `colour`."""
         lengths = [int(n) for n in layer.level_shapes[0][: layer.ndim - 2]]
         if cls(layer, ())._has_channels_first(colour):
@@ -76,7 +76,7 @@ class Source:
             image = from_array(whole[index], name, pixel_size)
             try:
                 cloudpickle.dumps(None if isinstance(image.pixels, np.ndarray) else image.pixels)
-            except (TypeError, pickle.PicklingError):  # it reads from a file that is open here
+            except TypeError, pickle.PicklingError:  # it reads from a file that is open here
                 return replace(image, pixels=np.asarray(image.pixels))
             return image
 

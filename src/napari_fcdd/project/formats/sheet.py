@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,6 @@ from napari_fcdd.data.geometry import Window
 from napari_fcdd.errors import InputError, describe
 
 Shape = tuple[int, int]
-Record = TypeVar("Record", bound=BaseModel)
 
 
 class Mark(NamedTuple):
@@ -84,7 +83,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: is not Unicode text; save it as UTF-8") from error
 
 
-def read_json(path: Path, kind: type[Record], title: str) -> Record:
+def read_json[Record: BaseModel](path: Path, kind: type[Record], title: str) -> Record:
     try:
         return kind.model_validate_json(read_text(path))
     except ValidationError as error:

@@ -85,5 +85,5 @@ def _known(item: Item) -> Tensor:
     if truth is None:
         return torch.tensor([False, item.good]).view(2, 1, 1).expand(2, *size)
     defect, sound = (item.geometry.coverage(mask, size) for mask in (truth.defect, truth.sound))
-    marked = (defect > 0) & (defect >= min(0.5, defect.max() / 2))
+    marked = (defect > 0) & (defect >= min(0.5, float(defect.max()) / 2))
     return torch.from_numpy(np.stack([marked, marked | (sound > 0.5)]))
