@@ -1,6 +1,8 @@
 """Huge images stay on the disk, as Dask arrays that read only the part that is asked for."""
 
+import ctypes
 import math
+import platform
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -43,6 +45,17 @@ def bands(pixels: Any) -> Iterator[NDArray[Any]]:
     rows = max(1, _BAND // pixels.shape[1] // 512) * 512
     for top in range(0, pixels.shape[0], rows):
         yield np.asarray(pixels[top : top + rows])
+
+
+def in_memory(pixels: Any) -> NDArray[Any]:
+    """Read on this thread, since each of Dask's threads would keep a heap of its own."""
+    return np.asarray(pixels.compute(scheduler="synchronous"))
+
+
+def release_freed() -> None:
+    """Glibc keeps freed memory, which over a huge image's blocks adds up to half a gigabyte."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class _Stored:

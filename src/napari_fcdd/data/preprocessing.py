@@ -63,7 +63,7 @@ class Prepared:
         )
         pixels, missing = self.pixels[rows, columns], self.missing
         if not isinstance(pixels, np.ndarray):
-            pixels, missing = _fill_gaps(np.asarray(pixels))
+            pixels, missing = _fill_gaps(lazy.in_memory(pixels))
         return replace(
             self, pixels=pixels, missing=missing, origin=(spans[0].start, spans[1].start)
         )

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from napari_fcdd.data import lazy
 from napari_fcdd.data.geometry import Grid, Window
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.errors import UsageError
@@ -227,6 +228,8 @@ class Fcdd(Network):
         self, image: Prepared, window: Window, tick: Callable[[], None] = lambda: None
     ) -> Block:
         """`image` holds what `window` `needs`."""
+        if lazy.is_huge(image.shape):
+            lazy.release_freed()
         draft = self.drafts(image.shape)
         features = self.features(image, window, tick, draft=draft)
         return self.block_of(features, window, image if draft else None)
