@@ -41,11 +41,11 @@ class Image:
 
 def fewest_channels(pixels: NDArray[Any]) -> NDArray[Any]:
     """One channel, if the three are equal, as many cameras save grey."""
+    if pixels.shape[2] == 1:
+        return pixels
     row = np.asarray(pixels[:1])  # tells most colour
     parts = itertools.chain([row], lazy.bands(pixels))
-    grey = pixels.shape[2] == 1 or all(
-        np.array_equal(part[..., 0], part[..., n]) for part in parts for n in (1, 2)
-    )
+    grey = all(np.array_equal(part[..., 0], part[..., n]) for part in parts for n in (1, 2))
     return pixels[..., :1] if grey else pixels
 
 
