@@ -13,7 +13,7 @@ from napari_fcdd.errors import InputError, describe
 from napari_fcdd.kinds import KINDS
 from napari_fcdd.recipe import Recipe, Rule
 
-FORMAT = 2
+FORMAT = 3
 KEY = "napari-fcdd"  # of the header, in the file's metadata
 
 
@@ -32,6 +32,7 @@ class FcddLayout(_Record):
     head: Literal["cells", "paper"] = "cells"
     shortened: str | None = None  # a stage whose last block the detail encoder leaves out
     surround: int = Field(0, ge=0, le=64)  # the radius, in cells, of the detail's local mean
+    transformer: tuple[str, int] | None = None  # its name and depth, if one gives the context
 
 
 class ClassifierLayout(_Record):
@@ -138,9 +139,9 @@ class Header(_Record):
     def title(self) -> str:
         """Such as 'FCDD resnet18'."""
         backbone = getattr(self.layout, "backbone", "").split("/")[-1].split(".")[0]
-        paper = "paper " if self.recipe.preset == "paper" else ""
+        preset = "" if self.recipe.preset == "default" else self.recipe.preset
         kind = self.recipe.model if self.layout.kind == "baseline" else self.layout.kind.upper()
-        return f"{paper}{kind} {backbone}".strip()
+        return f"{preset} {kind} {backbone}".strip()
 
 
 def read_header(path: Path) -> Header:

@@ -59,8 +59,10 @@ class Recipe(BaseModel):
         description="fcdd maps defects; cnn sorts into classes or predicts a value. "
         "For comparison: " + ", ".join(list(KINDS)[2:]) + ".",
     )
-    preset: Literal["default", "paper"] = Field(
-        "default", description="paper repeats the published set-up: VGG19 on 224×224 pixels."
+    preset: Literal["default", "accurate", "paper"] = Field(
+        "default",
+        description="accurate gives an FCDD a stronger, slower encoder. "
+        "paper repeats the published set-up: VGG19 on 224×224 pixels.",
     )
     backbone: str | None = Field(
         None, description="The pretrained network: a short name, or any convolutional timm model."
@@ -114,6 +116,8 @@ def make_recipe(**settings: Any) -> Recipe:
     paper, usual = given.preset == "paper", KINDS[given.model].settings
     if paper and given.model not in PAPER:
         raise UsageError(f"--preset paper is for {' and '.join(PAPER)}.")
+    if given.preset == "accurate" and given.model != "fcdd":
+        raise UsageError("--preset accurate is for fcdd.")
     for name in ("backbone", "depth", "width"):
         if getattr(given, name) and name not in usual:
             raise UsageError(f"--{name} means nothing to a {given.model} model.")

@@ -158,14 +158,19 @@ def _from_torchvision(name: str, classes: int) -> Backbone:
     return Backbone(name, net, *NORMALISATIONS["centred" if inception else "imagenet"], side)
 
 
+def weights_file(repository: str, listener: Listener) -> str:
+    """Asking the cache first keeps later trainings off the network."""
+    file = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
+    if isinstance(file, str):
+        return file
+    listener(Progress(f"Downloading the {repository.split('/')[-1]} weights (first use only)"))
+    return huggingface_hub.hf_hub_download(repository, "model.safetensors")
+
+
 def _from_hub(backbone: Backbone, listener: Listener) -> Backbone:
     config: Any = backbone.net.pretrained_cfg
     if not config.get("hf_hub_id"):
         raise UsageError(f"{backbone.name} has no published weights; name a file with --weights.")
-    # Asking the cache first keeps later trainings off the network.
-    file = huggingface_hub.try_to_load_from_cache(config["hf_hub_id"], "model.safetensors")
-    if not isinstance(file, str):
-        listener(Progress(f"Downloading the {backbone.name} weights (first use only)"))
-        file = huggingface_hub.hf_hub_download(config["hf_hub_id"], "model.safetensors")
+    file = weights_file(config["hf_hub_id"], listener)
     net = timm.create_model(backbone.name, pretrained=True, pretrained_cfg_overlay={"file": file})
     return Backbone(backbone.name, net.eval(), backbone.mean, backbone.std, backbone.side)

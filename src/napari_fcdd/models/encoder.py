@@ -23,8 +23,6 @@ from napari_fcdd.models.trunk import Trunk
 CELL = 8  # the stride of the map
 _LONGEST_HALO = 256
 _BAND = 512  # rows
-_BLENDED_HALO = 96
-_BLEND = 8  # cells on each side of a join, over which inexact tiles fade into each other
 
 _Run = tuple[slice, Tensor]  # a tile's cells along one axis, and their weights
 
@@ -39,6 +37,8 @@ class Encoder(nn.Module):
     """
 
     tile = 82  # cells: the first layer's output then fits the allocator's reusable memory
+    blend = 8  # cells on each side of a join, over which inexact tiles fade into each other
+    blended_halo = 96  # pixels
 
     def __init__(self, backbone: Backbone, stages: Sequence[str], reduction: int = 1) -> None:
         super().__init__()
@@ -59,7 +59,7 @@ class Encoder(nn.Module):
         )
         self.exact = reach <= _LONGEST_HALO and all(field.local for field in fields.values())
         self.reach = reduction * (
-            reach if self.exact else max(_BLENDED_HALO, self.least / reduction)
+            reach if self.exact else max(self.blended_halo, self.least / reduction)
         )
 
     @cached_property
@@ -215,14 +215,12 @@ class Encoder(nn.Module):
                 (slice(wanted.start + r.start, wanted.start + r.stop), torch.ones(0)) for r in runs
             ]
         # The tiles lie on one lattice per image, so that any two windows agree.
-        plan = []
+        plan, blend = [], self.blend
         for core in tiling.spans(count, self.tile):
-            tile = slice(max(core.start - _BLEND, 0), min(core.stop + _BLEND, count))
+            tile = slice(max(core.start - blend, 0), min(core.stop + blend, count))
             cells = torch.arange(tile.start, tile.stop) + 0.5
-            rise = (cells - core.start + _BLEND) / (2 * _BLEND) if core.start else torch.ones(1)
-            fall = (
-                (core.stop + _BLEND - cells) / (2 * _BLEND) if core.stop < count else torch.ones(1)
-            )
+            rise = (cells - core.start + blend) / (2 * blend) if core.start else torch.ones(1)
+            fall = (core.stop + blend - cells) / (2 * blend) if core.stop < count else torch.ones(1)
             if tile.start < wanted.stop and wanted.start < tile.stop:
                 plan.append((tile, (rise.clamp(max=1) * fall.clamp(max=1)).expand(len(cells))))
         return plan

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -17,7 +18,7 @@ from napari_fcdd.data.geometry import Grid, Window
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.errors import UsageError
 from napari_fcdd.header import FcddLayout
-from napari_fcdd.models import tiling
+from napari_fcdd.models import tiling, transformer
 from napari_fcdd.models.backbones import Backbone
 from napari_fcdd.models.confirming import confirmed
 from napari_fcdd.models.cores import is_small, one_ahead
@@ -29,6 +30,7 @@ from napari_fcdd.progress import Listener, Progress, silent
 
 _REDUCTION = 4
 _SURROUND = 5
+_TRANSFORMED_SIDE = 640  # pixels
 
 
 class Block(NamedTuple):
@@ -61,6 +63,18 @@ def plan_fcdd(backbone: Backbone, *, paper: bool) -> FcddLayout:
     )
 
 
+def with_transformer(layout: FcddLayout, sizes: Iterable[tuple[int, int]]) -> FcddLayout:
+    """The accurate preset, for images of `sizes`: the smaller they are, the less it shrinks them."""
+    side = math.sqrt(statistics.median(map(math.prod, sizes)))
+    return layout.model_copy(
+        update={
+            "transformer": (transformer.DINO, transformer.DEPTH),
+            "context": (transformer.STAGE,),
+            "reduction": min(math.ceil(side / _TRANSFORMED_SIDE), _REDUCTION),
+        }
+    )
+
+
 def _shortened(backbone: Backbone, stage: str | None) -> Backbone:
     """A residual block only refines its input. Without this one, a quarter of the time is saved."""
     if stage is None:
@@ -75,12 +89,16 @@ class Fcdd(Network):
 
     block = 380
 
-    def __init__(self, layout: FcddLayout, backbone: Backbone) -> None:
+    def __init__(self, layout: FcddLayout, backbone: Backbone, vit: Backbone | None = None) -> None:
+        """`vit` is the transformer that the layout names, with its weights."""
         super().__init__()
         self.detail = Encoder(_shortened(backbone, layout.shortened), layout.detail)
-        self.context = (
-            Encoder(backbone, layout.context, layout.reduction) if layout.context else None
-        )
+        self.context: Encoder | None = None
+        if layout.transformer:
+            vit = vit or transformer.build(*layout.transformer)
+            self.context = transformer.TransformerEncoder(vit, layout.context, layout.reduction)
+        elif layout.context:
+            self.context = Encoder(backbone, layout.context, layout.reduction)
         self.surround = layout.surround
         self.head: CellHead | PaperHead
         if self.context:

@@ -78,7 +78,8 @@ def compare(
 def _settings_for(name: str, shared: dict[str, Any]) -> dict[str, Any]:
     kind, _, backbone = name.partition(":")
     foreign = {"depth", "width"} - KINDS[kind].settings.keys()
-    foreign |= {"preset"} if kind not in PAPER else set()
+    preset_for = PAPER if shared.get("preset") == "paper" else ("fcdd",)
+    foreign |= {"preset"} if kind not in preset_for else set()
     foreign |= {"fine_tune"} if kind != "cnn" else set()
     own = {key: value for key, value in shared.items() if key not in foreign}
     return own | {"model": kind, "backbone": backbone or None}

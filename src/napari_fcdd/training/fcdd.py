@@ -7,8 +7,9 @@ import numpy as np
 
 from napari_fcdd.header import FcddLayout
 from napari_fcdd.inspection.model import ready
+from napari_fcdd.models import transformer
 from napari_fcdd.models.backbones import Backbone
-from napari_fcdd.models.fcdd import Fcdd, plan_fcdd
+from napari_fcdd.models.fcdd import Fcdd, plan_fcdd, with_transformer
 from napari_fcdd.models.heads import CellHead
 from napari_fcdd.progress import Listener
 from napari_fcdd.recipe import Recipe
@@ -71,7 +72,12 @@ def fit_fcdd(
     backbone: Backbone, checked: Survey, recipe: Recipe, memory: Memory, listener: Listener
 ) -> tuple[FcddLayout, Fcdd, Outcome]:
     layout = plan_fcdd(backbone, paper=recipe.preset == "paper")
-    network = ready(Fcdd(layout, backbone))
+    vit = None
+    if recipe.preset == "accurate":
+        layout = with_transformer(layout, (item.geometry.size for item in checked.items))
+        assert layout.transformer
+        vit = transformer.pretrained(*layout.transformer, listener)
+    network = ready(Fcdd(layout, backbone, vit))
     store = FeatureStore(network, checked.cache)
     pieces, embeddings = real_pieces(store, checked, listener)
     folds = assign_folds(checked.items, recipe.seed, {})
