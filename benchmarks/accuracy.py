@@ -1,6 +1,6 @@
-"""The default recipe on each set, by the independent score.py, beside its peers.
+"""The FCDD's presets on each set, by the independent score.py, beside their peers.
 
-usage: accuracy.py [default] [paper] [patchcore] [hard] [SET...]      (default: everything)
+usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [SET...]      (default: all)
 """
 
 import json
@@ -49,15 +49,17 @@ def tested(name, model, for_rate=None):
     return figures | {"good rejected under the 5% rule": share}
 
 
-def default(names):
+def default(names, preset="default"):
     for name, supervision in (run for run in RUNS if run[0] in names):
-        runs = [
-            tested(name, nf.train(training_set(name, supervision), seed=seed)) for seed in SEEDS
-        ]
-        show(
-            f"{name}, {supervision}", {key: np.mean([run[key] for run in runs]) for key in runs[0]}
-        )
+        data = training_set(name, supervision)
+        runs = [tested(name, nf.train(data, preset=preset, seed=seed)) for seed in SEEDS]
+        means = {key: np.mean([run[key] for run in runs]) for key in runs[0]}
+        show(f"{name}, {supervision}, {preset}", means)
         show("  range", {key: np.ptp([run[key] for run in runs]) for key in runs[0]})
+
+
+def accurate(names):
+    default(names, "accurate")
 
 
 def paper(names):
@@ -110,7 +112,7 @@ def rejected(judge, folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (default, paper, patchcore, hard)}
+    parts = {part.__name__: part for part in (default, accurate, paper, patchcore, hard)}
     sets = list(dict.fromkeys(name for name, _ in RUNS))
     for part in [name for name in parts if name in sys.argv] or parts:
         parts[part]([name for name in sets if name in sys.argv] or sets)

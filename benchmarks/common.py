@@ -68,11 +68,12 @@ def sides(name):
     return root / "train", training, root / "test", test
 
 
-def trained(name):
-    """The default model of a set, trained on first use."""
-    path, (data, masks, _, _) = WORK / f"{name}.fcdd", sides(name)
+def trained(name, preset="default"):
+    """A set's model, trained on first use."""
+    path, (data, masks, _, _) = WORK / f"{name}-{preset}.fcdd", sides(name)
     if not path.exists():
-        measured(COMMAND, "train", data, "-o", path, *["--masks", masks] * bool(masks))
+        options = "--preset", preset, *["--masks", masks] * bool(masks)
+        measured(COMMAND, "train", data, "-o", path, *options)
     return path
 
 

@@ -1,7 +1,7 @@
 """Speed and scale, each beside its peer. At the default precision, and in float32 alone.
 
-usage: speed.py [frame] [casting] [huge] [tenfold] [window] [start] [agreement]      (default: all)
-The part 'casting' needs anomalib, and 'window' a screen.
+usage: speed.py [frame] [casting] [accurate] [huge] [tenfold] [window] [start] [agreement]
+With no part named, all run. The part 'casting' needs anomalib, and 'window' a screen.
 """
 
 import json
@@ -89,6 +89,14 @@ def casting():
         image = per_image(WORK / "casting.fcdd", sorted(test.glob("*/*")))
         ratios = {"× training": peer["train_s"] / elapsed, "× image": peer["image_s"] / image}
         show(f"ours, {name}", {"train_s": elapsed, "train_gb": memory, "image_s": image} | ratios)
+
+
+def accurate():
+    """The accurate preset beside the default, through the command."""
+    for name, every in (("tile", 5), ("casting", 5), ("fabric", 6)):
+        paths = sorted(sides(name)[2].glob("*/*"))[::every]
+        times = {p: per_image(trained(name, p), paths) for p in ("default", "accurate")}
+        show(f"{name}, s an image", times | {"× default": times["accurate"] / times["default"]})
 
 
 def huge_file():
@@ -213,6 +221,6 @@ def agreement():
 
 
 if __name__ == "__main__":
-    for part in (frame, casting, huge, tenfold, window, start, agreement):
+    for part in (frame, casting, accurate, huge, tenfold, window, start, agreement):
         if part.__name__ in sys.argv or not sys.argv[1:]:
             part()

@@ -64,6 +64,11 @@ def test_bad_files_are_named_with_their_cause(fcdd_file, tmp_path):
     safetensors.torch.save_file({"weight": torch.ones(1)}, tmp_path / "bare")
     rewritten(fcdd_file, tmp_path / "newer", format=99, unheard_of=1)
     rewritten(fcdd_file, tmp_path / "damaged", threshold="high")
+    for name, named in {"remote": "hf-hub:some/model", "convolutional": "resnet18"}.items():
+        layout = {"kind": "fcdd", "backbone": "resnet18", "detail": ["layer2"]}
+        rewritten(fcdd_file, tmp_path / name, layout=layout | {"transformer": [named, 9]})
+        with pytest.raises(nf.InputError, match=f"{name}: its weights do not fit"):
+            nf.load(tmp_path / name)
     causes = {"cut": "not a whole", "text": "not a whole", "bare": "bare weights", "newer": "newer"}
     for name, cause in (causes | {"damaged": "damaged", "absent": "no such file"}).items():
         with pytest.raises(nf.InputError, match=f"{name}: .*{cause}"):
@@ -96,6 +101,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(fcdd, tmp_path, monkeypatch):
         ("2-mlp", 0.367666, 4.19749),
         ("2-vae", 10.6676, 6.19813),
         ("2-unet", 0.0448649, 1.87866),
+        ("3-accurate", 5.26203, 0.322751),
     ],
 )
 def test_files_of_released_formats_still_open_and_score_as_they_did(name, score, threshold):

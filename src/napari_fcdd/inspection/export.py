@@ -63,11 +63,12 @@ def export(model: Model, path: PathLike, *, progress: Listener = silent) -> None
 
 def _check(model: Model) -> None:
     network, header = model.network, model.header
+    blending = "the accurate preset's" if header.recipe.preset == "accurate" else "this backbone's"
     obstacles = {
         "only FCDD and CNN models can be exported": not isinstance(network, Fcdd | Classifier),
         "finding the part to crop cannot be put inside it": model.template is not None,
         "it takes one number type, and this model was trained on several": len(header.levels) > 1,
-        "this backbone's map depends on how the image is cut into tiles": isinstance(network, Fcdd)
+        f"{blending} map depends on how the image is cut into tiles": isinstance(network, Fcdd)
         and not all(encoder.exact for encoder in (network.detail, network.context) if encoder),
     }
     for obstacle, applies in obstacles.items():

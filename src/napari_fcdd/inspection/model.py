@@ -198,7 +198,7 @@ def load(path: PathLike) -> Model:
     }
     try:
         network = file.restore(header, weights)
-    except (RuntimeError, KeyError, ValueError, UsageError) as error:
+    except (RuntimeError, KeyError, TypeError, ValueError, UsageError) as error:
         raise InputError(f"{path}: its weights do not fit its header ({error})") from error
     template = Template(tensors["template"].numpy()) if "template" in tensors else None
     exemplars = tensors["exemplars"].numpy() if "exemplars" in tensors else None

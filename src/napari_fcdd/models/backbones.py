@@ -55,19 +55,24 @@ def build(name: str, classes: int = 1000) -> Backbone:
     """The architecture alone, with untrained weights."""
     if name.startswith(_TORCHVISION):
         return _from_torchvision(name, classes)
+    net = from_timm(name, num_classes=classes)
+    config = net.pretrained_cfg
+    if config.get("fixed_input_size") or not hasattr(net, "feature_info"):
+        raise UsageError(f"Backbone '{name}' is not convolutional, so it cannot make a map.")
+    return Backbone(name, net, tuple(config["mean"]), tuple(config["std"]), config["input_size"][1])
+
+
+def from_timm(name: str, **options: Any) -> Any:
+    """An untrained network. A name with a colon would make timm fetch its description."""
     if ":" in name or not timm.is_model(name):
         raise UsageError(
             f"Unknown backbone '{name}'. Use one of {', '.join(BACKBONES)}, "
             "a convolutional timm model's name, or torchvision/NAME."
         )
     try:
-        net: Any = timm.create_model(name, num_classes=classes).eval()
+        return timm.create_model(name, **options).eval()
     except RuntimeError as error:  # an unknown tag
         raise UsageError(f"Backbone '{name}': {error}") from error
-    config = net.pretrained_cfg
-    if config.get("fixed_input_size") or not hasattr(net, "feature_info"):
-        raise UsageError(f"Backbone '{name}' is not convolutional, so it cannot make a map.")
-    return Backbone(name, net, tuple(config["mean"]), tuple(config["std"]), config["input_size"][1])
 
 
 def pretrained(name: str, weights: Path | None = None, listener: Listener = silent) -> Backbone:

@@ -64,13 +64,14 @@ def plan_fcdd(backbone: Backbone, *, paper: bool) -> FcddLayout:
 
 
 def with_transformer(layout: FcddLayout, sizes: Iterable[tuple[int, int]]) -> FcddLayout:
-    """The accurate preset, for images of `sizes`: the smaller they are, the less it shrinks them."""
+    """The accurate preset. The smaller the training images, the less its context is shrunk."""
     side = math.sqrt(statistics.median(map(math.prod, sizes)))
     return layout.model_copy(
         update={
             "transformer": (transformer.DINO, transformer.DEPTH),
             "context": (transformer.STAGE,),
             "reduction": min(math.ceil(side / _TRANSFORMED_SIDE), _REDUCTION),
+            "surround": 0,
         }
     )
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_fcdd.errors import InputError
-from napari_fcdd.models.backbones import Backbone, weights_file
+from napari_fcdd.models.backbones import Backbone, from_timm, weights_file
 from napari_fcdd.models.encoder import Encoder
 from napari_fcdd.progress import Listener
 
@@ -45,7 +45,7 @@ class _Blocks(nn.Module):
 
 def build(name: str, depth: int) -> Backbone:
     """The architecture alone, with untrained weights."""
-    return _cut(name, timm.create_model(name, no_embed_class=True), depth)
+    return _cut(name, from_timm(name, no_embed_class=True), depth)
 
 
 def pretrained(name: str, depth: int, listener: Listener) -> Backbone:
