@@ -1,12 +1,13 @@
 """Everything that a model file says besides its weights. The window holds this, not the network."""
 
 import json
+import operator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 import safetensors
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serializer
 
 from napari_fcdd.data.area import Area
 from napari_fcdd.errors import InputError, describe
@@ -32,7 +33,8 @@ class FcddLayout(_Record):
     head: Literal["cells", "paper"] = "cells"
     shortened: str | None = None  # a stage whose last block the detail encoder leaves out
     surround: int = Field(0, ge=0, le=64)  # the radius, in cells, of the detail's local mean
-    transformer: tuple[str, int] | None = None  # its name and depth, if one gives the context
+    # Its name and depth, if a transformer gives the context.
+    transformer: tuple[str, int] | None = Field(None, exclude_if=operator.not_)
 
 
 class ClassifierLayout(_Record):
@@ -120,6 +122,11 @@ class Header(_Record):
     training_seconds: float = 0
     stopped: bool = False  # by hand, keeping the best epoch so far
     notes: tuple[str, ...] = ()
+
+    @field_serializer("format")
+    def _oldest_that_holds_it(self, _: int) -> int:
+        """A batch knows its model by these bytes, and would discard its rows if they changed."""
+        return 3 if getattr(self.layout, "transformer", None) else 2
 
     @property
     def in_colour(self) -> bool:

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import socket
 from pathlib import Path
@@ -111,6 +112,11 @@ def test_files_of_released_formats_still_open_and_score_as_they_did(name, score,
     assert (model.predict(photo).score, model.threshold) == pytest.approx(
         (score, threshold), rel=1e-3
     )
+
+
+def test_a_released_model_keeps_the_bytes_that_a_batch_resumes_by():
+    content = nf.load(Path(__file__).parent / "pinned/format-2-fcdd.fcdd").to_bytes()
+    assert hashlib.sha256(content).hexdigest().startswith("19dfe7fc")  # as in release 0.2.1
 
 
 @given(
