@@ -4,6 +4,7 @@ import timm
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from skimage.data import camera
 from support import distance_to, peak
 
 import napari_fcdd as nf
@@ -75,6 +76,10 @@ def test_new_images_are_judged_right_also_after_saving(accurate, parts, defectiv
     assert again.header.title == "accurate FCDD resnet18"
     before, after = (model.predict(defective[0]).heatmap for model in (accurate, again))
     np.testing.assert_array_equal(after, before)
+
+
+def test_another_scene_is_never_passed(accurate):
+    assert "none of the training images" in accurate.with_threshold(1e9).predict(camera()).reason
 
 
 def test_it_can_be_looked_into(accurate, defective):
