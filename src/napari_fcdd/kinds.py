@@ -48,3 +48,6 @@ PAPER = {
     "fcdd": {"backbone": "vgg19", "size": 224, "epochs": 10, "learning_rate": 1e-4},
     "cnn": {"backbone": "vgg19", "size": 224, "epochs": 10, "learning_rate": 1e-3},
 }
+
+# The kinds that a preset is for.
+PRESET_KINDS = {"accurate": ("fcdd",), "paper": tuple(PAPER)}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from napari_fcdd.errors import UsageError, describe
-from napari_fcdd.kinds import KINDS, PAPER
+from napari_fcdd.kinds import KINDS, PAPER, PRESET_KINDS
 
 # Short names for the usual backbones, pinned to one set of weights each.
 BACKBONES = {
@@ -114,10 +114,8 @@ def make_recipe(**settings: Any) -> Recipe:
     if given.fine_tune and given.model != "cnn":
         raise UsageError("--fine-tune needs --model cnn: the others' encoders stay frozen.")
     paper, usual = given.preset == "paper", KINDS[given.model].settings
-    if paper and given.model not in PAPER:
-        raise UsageError(f"--preset paper is for {' and '.join(PAPER)}.")
-    if given.preset == "accurate" and given.model != "fcdd":
-        raise UsageError("--preset accurate is for fcdd.")
+    if given.model not in (suited := PRESET_KINDS.get(given.preset, KINDS)):
+        raise UsageError(f"--preset {given.preset} is for {' and '.join(suited)}.")
     for name in ("backbone", "depth", "width"):
         if getattr(given, name) and name not in usual:
             raise UsageError(f"--{name} means nothing to a {given.model} model.")

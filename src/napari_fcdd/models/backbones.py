@@ -1,6 +1,8 @@
 """Pretrained networks by name, from timm or torchvision, with weights from the hub or a file."""
 
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,11 @@ class Backbone:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     side: int
+
+    @classmethod
+    def configured(cls, name: str, net: nn.Module, config: dict[str, Any]) -> Backbone:
+        """`config` is timm's description of the weights."""
+        return cls(name, net, tuple(config["mean"]), tuple(config["std"]), config["input_size"][1])
 
     @property
     def last_layer(self) -> str:
@@ -59,7 +66,7 @@ def build(name: str, classes: int = 1000) -> Backbone:
     config = net.pretrained_cfg
     if config.get("fixed_input_size") or not hasattr(net, "feature_info"):
         raise UsageError(f"Backbone '{name}' is not convolutional, so it cannot make a map.")
-    return Backbone(name, net, tuple(config["mean"]), tuple(config["std"]), config["input_size"][1])
+    return Backbone.configured(name, net, config)
 
 
 def from_timm(name: str, **options: Any) -> Any:
@@ -80,7 +87,7 @@ def pretrained(name: str, weights: Path | None = None, listener: Listener = sile
     if weights:
         return from_file(name, weights)
     backbone = build(BACKBONES.get(name, name))
-    try:
+    with downloading(name, "name a weights file with --weights"):
         if backbone.name.startswith(_TORCHVISION):
             listener(Progress(f"Getting the {name} weights (downloaded on first use)"))
             published = torchvision.models.get_model_weights(
@@ -89,13 +96,20 @@ def pretrained(name: str, weights: Path | None = None, listener: Listener = sile
             state = published["DEFAULT"].get_state_dict(progress=False, weights_only=True)
             backbone.net.load_state_dict(_without_auxiliaries(state))
             return backbone
-        return _from_hub(backbone, listener)
+        net = from_hub(backbone.name, listener)
+        return Backbone.configured(backbone.name, net, net.pretrained_cfg)
+
+
+@contextmanager
+def downloading(name: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
     except UsageError, MemoryError:
         raise
     except Exception as error:  # the hub's client has many error types, and so has HTTP's
         raise InputError(
             f"The {name} weights could not be downloaded ({str(error).splitlines()[0]}). "
-            "Connect to the internet once, or name a weights file with --weights."
+            f"Connect to the internet once, or {remedy}."
         ) from error
 
 
@@ -163,19 +177,14 @@ def _from_torchvision(name: str, classes: int) -> Backbone:
     return Backbone(name, net, *NORMALISATIONS["centred" if inception else "imagenet"], side)
 
 
-def weights_file(repository: str, listener: Listener) -> str:
-    """Asking the cache first keeps later trainings off the network."""
+def from_hub(name: str, listener: Listener) -> Any:
+    """A timm network with its published weights."""
+    repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
+    if not repository:
+        raise UsageError(f"{name} has no published weights; name a file with --weights.")
+    # Asking the cache first keeps later trainings off the network.
     file = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
-    if isinstance(file, str):
-        return file
-    listener(Progress(f"Downloading the {repository.split('/')[-1]} weights (first use only)"))
-    return huggingface_hub.hf_hub_download(repository, "model.safetensors")
-
-
-def _from_hub(backbone: Backbone, listener: Listener) -> Backbone:
-    config: Any = backbone.net.pretrained_cfg
-    if not config.get("hf_hub_id"):
-        raise UsageError(f"{backbone.name} has no published weights; name a file with --weights.")
-    file = weights_file(config["hf_hub_id"], listener)
-    net = timm.create_model(backbone.name, pretrained=True, pretrained_cfg_overlay={"file": file})
-    return Backbone(backbone.name, net.eval(), backbone.mean, backbone.std, backbone.side)
+    if not isinstance(file, str):
+        listener(Progress(f"Downloading the {name} weights (first use only)"))
+        file = huggingface_hub.hf_hub_download(repository, "model.safetensors")
+    return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": file}).eval()

@@ -7,8 +7,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from napari_fcdd.errors import InputError
-from napari_fcdd.models.backbones import Backbone, from_timm, weights_file
+from napari_fcdd.models.backbones import Backbone, downloading, from_hub, from_timm
 from napari_fcdd.models.encoder import Encoder
 from napari_fcdd.progress import Listener
 
@@ -49,19 +48,11 @@ def build(name: str, depth: int) -> Backbone:
 
 
 def pretrained(name: str, depth: int, listener: Listener) -> Backbone:
-    try:
-        file = weights_file(f"timm/{name}", listener)
-    except Exception as error:  # the hub's client has many error types, and so has HTTP's
-        raise InputError(
-            f"The {name} weights could not be downloaded ({str(error).splitlines()[0]}). "
-            "Connect to the internet once, or use the default preset."
-        ) from error
-    vit = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": file})
+    with downloading(name, "use the default preset"):
+        vit = from_hub(name, listener)
     return _cut(name, vit, depth)
 
 
 def _cut(name: str, vit: Any, depth: int) -> Backbone:
     parts = OrderedDict({"patches": vit.patch_embed.proj, STAGE: _Blocks(vit, depth)})
-    config = vit.pretrained_cfg
-    mean, std = tuple(config["mean"]), tuple(config["std"])
-    return Backbone(name, nn.Sequential(parts).eval(), mean, std, config["input_size"][1])
+    return Backbone.configured(name, nn.Sequential(parts).eval(), vit.pretrained_cfg)

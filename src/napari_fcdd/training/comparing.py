@@ -15,7 +15,7 @@ from napari_fcdd.errors import NoMasksError, UsageError, describe
 from napari_fcdd.evaluation.embedding import tsne
 from napari_fcdd.evaluation.league import League, Row
 from napari_fcdd.inspection.testing import evaluate
-from napari_fcdd.kinds import KINDS, PAPER
+from napari_fcdd.kinds import KINDS, PAPER, PRESET_KINDS
 from napari_fcdd.progress import Listener, Progress, silent
 from napari_fcdd.recipe import PER_MODEL
 from napari_fcdd.training import workflow
@@ -78,8 +78,9 @@ def compare(
 def _settings_for(name: str, shared: dict[str, Any]) -> dict[str, Any]:
     kind, _, backbone = name.partition(":")
     foreign = {"depth", "width"} - KINDS[kind].settings.keys()
-    preset_for = PAPER if shared.get("preset") == "paper" else ("fcdd",)
-    foreign |= {"preset"} if kind not in preset_for else set()
+    foreign |= (
+        {"preset"} if kind not in PRESET_KINDS.get(shared.get("preset", ""), PAPER) else set()
+    )
     foreign |= {"fine_tune"} if kind != "cnn" else set()
     own = {key: value for key, value in shared.items() if key not in foreign}
     return own | {"model": kind, "backbone": backbone or None}
