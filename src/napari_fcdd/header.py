@@ -14,7 +14,7 @@ from napari_fcdd.errors import InputError, describe
 from napari_fcdd.kinds import KINDS
 from napari_fcdd.recipe import Recipe, Rule
 
-FORMAT = 3
+FORMAT = 4
 KEY = "napari-fcdd"  # of the header, in the file's metadata
 
 
@@ -35,6 +35,7 @@ class FcddLayout(_Record):
     surround: int = Field(0, ge=0, le=64)  # the radius, in cells, of the detail's local mean
     # Its name and depth, if a transformer gives the context.
     transformer: tuple[str, int] | None = Field(None, exclude_if=operator.not_)
+    filled: bool = Field(False, exclude_if=operator.not_)  # see models/filling.py
 
 
 class ClassifierLayout(_Record):
@@ -126,7 +127,13 @@ class Header(_Record):
     @field_serializer("format")
     def _oldest_that_holds_it(self, _: int) -> int:
         """A batch knows its model by these bytes, and would discard its rows if they changed."""
+        if self.filled:
+            return 4
         return 3 if getattr(self.layout, "transformer", None) else 2
+
+    @property
+    def filled(self) -> bool:
+        return self.layout.kind == "fcdd" and self.layout.filled
 
     @property
     def in_colour(self) -> bool:

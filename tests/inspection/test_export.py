@@ -49,3 +49,10 @@ def test_what_would_judge_differently_is_refused(fcdd, tmp_path):
         with pytest.raises(nf.UsageError, match=cause):
             nf.export(model, tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_graph_that_draws_another_map_is_not_written(fcdd, tmp_path, monkeypatch):
+    monkeypatch.setattr("napari_fcdd.inspection.standalone.filled", lambda cells: cells + 1)
+    with pytest.raises(nf.UsageError, match="another map"):
+        nf.export(fcdd, tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())

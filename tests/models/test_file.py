@@ -103,6 +103,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(fcdd, tmp_path, monkeypatch):
         ("2-vae", 10.6676, 6.19813),
         ("2-unet", 0.0448649, 1.87866),
         ("3-accurate", 5.26203, 0.322751),
+        ("4-fcdd", 8.34210, 0.539870),
     ],
 )
 def test_files_of_released_formats_still_open_and_score_as_they_did(name, score, threshold):
@@ -112,6 +113,13 @@ def test_files_of_released_formats_still_open_and_score_as_they_did(name, score,
     assert (model.predict(photo).score, model.threshold) == pytest.approx(
         (score, threshold), rel=1e-3
     )
+
+
+@pytest.mark.parametrize(("format", "mean"), [(1, 1.85908), (2, 2.19668), (4, 1.32417)])
+def test_files_of_released_formats_keep_their_maps(format, mean):
+    model = nf.load(Path(__file__).parent / f"pinned/format-{format}-fcdd.fcdd")
+    photo = (np.indices((96, 128)).prod(axis=0) % 251).astype(np.uint8)
+    assert model.predict(photo).heatmap.mean() == pytest.approx(mean, rel=1e-3)
 
 
 def test_a_released_model_keeps_the_bytes_that_a_batch_resumes_by():

@@ -20,6 +20,7 @@ from napari_fcdd.inspection.model import Model, class_score
 from napari_fcdd.models.classifier import class_evidence, likeliest_defect
 from napari_fcdd.models.device import as_batch
 from napari_fcdd.models.fcdd import Fcdd
+from napari_fcdd.models.filling import filled
 from napari_fcdd.models.network import Reading
 
 MAX_PIXELS = 40_000_000  # explainers hold whole layers in memory
@@ -88,6 +89,8 @@ class Subject:
         limits = (-top, top) if method == "occlusion" else (0.0, top)
         if method == "fcdd":
             limits = self.model.header.display_range
+            if self.model.header.filled:
+                cells = filled(torch.from_numpy(cells)).numpy()
         target = "defect" if self.model.classes else "value"
         target = self.model.classes[self._target] if self.is_classifier else target
         return Explanation(

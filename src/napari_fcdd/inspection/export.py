@@ -106,8 +106,10 @@ def _verify(content: bytes, model: Model) -> None:
     import onnxruntime
 
     runtime = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    names = [output.name for output in runtime.get_outputs()]
     for pixels in _probes(model):
-        score, familiar = runtime.run(["score", "familiar"], {"image": pixels})
+        found = dict(zip(names, runtime.run(names, {"image": pixels}), strict=True))
+        score, familiar = found["score"], found["familiar"]
         with in_float32():
             own = model.predict(from_array(pixels))
         allowed = _TOLERANCE * max(model.threshold or 0, abs(own.score), 1e-3)
@@ -115,4 +117,10 @@ def _verify(content: bytes, model: Model) -> None:
             raise UsageError(
                 f"The ONNX form of this model scores a test pattern {float(score):.4g} instead of "
                 f"{own.score:.4g}, or differs on whether it is familiar, so it was not written."
+            )
+        if "heatmap" in found and not np.allclose(
+            found["heatmap"], own.heatmap, rtol=_TOLERANCE, atol=allowed
+        ):
+            raise UsageError(
+                "The ONNX form of this model draws another map, so it was not written."
             )

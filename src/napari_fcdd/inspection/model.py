@@ -23,6 +23,7 @@ from napari_fcdd.inspection import familiarity
 from napari_fcdd.models import file
 from napari_fcdd.models.device import device
 from napari_fcdd.models.fcdd import Fcdd
+from napari_fcdd.models.filling import filled
 from napari_fcdd.models.network import Network, Reading
 from napari_fcdd.progress import Listener, silent
 from napari_fcdd.recipe import Rule
@@ -110,6 +111,8 @@ class Model:
                 if not inside.any():
                     return Result.failed(f"{name}: none of it lies in the area to inspect")
                 outputs = self.network.pool(torch.from_numpy(cells)[None]).double().numpy()
+        if header.filled:  # only now, so that nothing seeps in from beyond the area
+            cells = filled(torch.from_numpy(cells)).numpy()
         strangeness = self._strangeness(reading)
         reason = self._objection(number_type, look, strangeness)
         usual_size = (header.pixel_size, header.pixel_size) if header.pixel_size else None

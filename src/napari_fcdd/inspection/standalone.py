@@ -14,6 +14,7 @@ from napari_fcdd.models.classifier import Classifier
 from napari_fcdd.models.encoder import Encoder
 from napari_fcdd.models.fast_convolution import decelerate
 from napari_fcdd.models.fcdd import Fcdd
+from napari_fcdd.models.filling import filled
 from napari_fcdd.models.heads import CellHead, Features
 
 OUTPUTS = {
@@ -68,6 +69,7 @@ class Standalone(nn.Module):
                 )
                 cells = cells * (torch.tensor(self._inside)[rows][:, columns] | ~in_area)
             found["score"] = network.pool(cells[None])[0]
+            cells = filled(cells) if header.filled else cells
             found["heatmap"] = self._render(cells, image, pixels)
         else:
             assert isinstance(network, Classifier)

@@ -60,18 +60,20 @@ def plan_fcdd(backbone: Backbone, *, paper: bool) -> FcddLayout:
         reduction=_REDUCTION,
         surround=_SURROUND,
         shortened=stages[CELL // 2] if backbone.name.startswith("resnet18") else None,
+        filled=True,
     )
 
 
 def with_transformer(layout: FcddLayout, sizes: Iterable[tuple[int, int]]) -> FcddLayout:
     """The accurate preset. The smaller the training images, the less its context is shrunk."""
     side = math.sqrt(statistics.median(map(math.prod, sizes)))
+    reduction = min(math.ceil(side / _TRANSFORMED_SIDE), _REDUCTION)
     return layout.model_copy(
         update={
             "transformer": (transformer.DINO, transformer.DEPTH),
             "context": (transformer.STAGE,),
-            "reduction": min(math.ceil(side / _TRANSFORMED_SIDE), _REDUCTION),
-            "surround": 0,
+            "reduction": reduction,
+            "surround": layout.surround if reduction > 1 else 0,
         }
     )
 
