@@ -1,6 +1,6 @@
 """The FCDD's presets on each set, by the independent score.py, beside their peers.
 
-usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [SET...]      (default: all)
+usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [sizes] [SET...]   (default: all)
 """
 
 import json
@@ -15,6 +15,7 @@ from common import good_folder, measured, scored, show, sides, trained
 import napari_fcdd as nf
 from napari_fcdd.data.dataset import open_dataset
 from napari_fcdd.data.images import read_image
+from napari_fcdd.data.masks import read_mask
 from napari_fcdd.training.judging import Judge
 
 SEEDS = (0, 1, 2)
@@ -103,6 +104,27 @@ def hard(names):
             show(f"{name}, light × {gain}", scored(name, relit))
 
 
+def sizes(names):
+    """Of the images caught, the regions' area over the mask's, with and without filling."""
+    for name in sorted({"fabric", "tile"}.intersection(names)):
+        model, (_, _, test, masks) = nf.load(trained(name)), sides(name)
+        layout = model.header.layout.model_copy(update={"filled": False})
+        plain = replace(model, header=model.header.model_copy(update={"layout": layout}))
+        judges = {"filled": Judge(model), "not filled": Judge(plain)}
+        for folder in sorted(set(test.iterdir()) - {good_folder(test)}):
+            ratios = {key: area_ratio(judge, folder, masks) for key, judge in judges.items()}
+            show(f"{name}, {folder.name}, median area ratio", ratios)
+
+
+def area_ratio(judge, folder, masks):
+    ratios = []
+    for path in folder.iterdir():
+        if (result := judge.result(path)).regions:
+            mask = read_mask(masks / f"{path.stem}.png", result.geometry.source)
+            ratios.append(sum(region.area for region in result.regions) / mask.sum())
+    return np.median(ratios)
+
+
 def without(dataset, dropped):
     return replace(dataset, samples=tuple(s for s in dataset.samples if s not in dropped))
 
@@ -112,7 +134,7 @@ def rejected(judge, folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (default, accurate, paper, patchcore, hard)}
+    parts = {part.__name__: part for part in (default, accurate, paper, patchcore, hard, sizes)}
     sets = list(dict.fromkeys(name for name, _ in RUNS))
     for part in [name for name in parts if name in sys.argv] or parts:
         parts[part]([name for name in sets if name in sys.argv] or sets)
