@@ -3,6 +3,7 @@
 import csv
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import PIL.Image
@@ -18,6 +19,10 @@ def save(path, pixels, **options):
 
 def noise(shape, seed=0, dtype=np.uint8):
     return np.random.default_rng(seed).integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def with_header(model, **fields):
+    return replace(model, header=model.header.model_copy(update=fields))
 
 
 def peak(heat):

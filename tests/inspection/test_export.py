@@ -3,16 +3,12 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
-from support import SHAPE
+from support import SHAPE, with_header
 
 import napari_fcdd as nf
 from napari_fcdd.data.polygons import box_corners
 from napari_fcdd.data.template import Template
 from napari_fcdd.demo import fibres
-
-
-def with_header(model, **fields):
-    return replace(model, header=model.header.model_copy(update=fields))
 
 
 @pytest.mark.parametrize("kind", ["fcdd", "paper", "cnn"])

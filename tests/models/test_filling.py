@@ -1,12 +1,10 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
-from support import SHAPE
+from support import SHAPE, with_header
 
 import napari_fcdd as nf
 from napari_fcdd.data.area import Area
@@ -63,7 +61,7 @@ def stained():
 
 def test_a_broad_defect_is_measured_nearer_its_size_with_the_same_score(fcdd, stained):
     layout = fcdd.header.layout.model_copy(update={"filled": False})
-    plain = replace(fcdd, header=fcdd.header.model_copy(update={"layout": layout}))
+    plain = with_header(fcdd, layout=layout)
     before, after = plain.predict(stained), fcdd.predict(stained)
     assert after.score == before.score == after.cells.max()
     errors = [abs(result.area_fraction * stained.size - 120 * 160) for result in (before, after)]
@@ -73,7 +71,7 @@ def test_a_broad_defect_is_measured_nearer_its_size_with_the_same_score(fcdd, st
 
 def test_nothing_seeps_in_from_beyond_the_area_to_inspect(fcdd, stained):
     area = Area(shape=SHAPE, leave_out=(((20, 40), (20, 240), (180, 240), (180, 40)),))
-    model = replace(fcdd, header=fcdd.header.model_copy(update={"area": area}))
+    model = with_header(fcdd, area=area)
     result = model.predict(stained)
     assert result.cells.max() == result.score < fcdd.predict(stained).score
     assert not result.heatmap[30:170, 50:230].any()
