@@ -12,6 +12,7 @@ from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.header import FcddLayout
 from napari_fcdd.inspection.model import ready
 from napari_fcdd.models import tiling, transformer
+from napari_fcdd.models.backbones import from_hub
 from napari_fcdd.models.fcdd import with_transformer
 from napari_fcdd.progress import silent
 
@@ -26,7 +27,8 @@ def accurate(parts):
 def test_the_context_equals_timms_transformer():
     backbone = transformer.pretrained(transformer.DINO, 9, silent)
     encoder = transformer.TransformerEncoder(backbone, [transformer.STAGE])
-    whole = timm.create_model(transformer.DINO, pretrained=True, dynamic_img_size=True).eval()
+    whole = timm.create_model(transformer.DINO, dynamic_img_size=True).eval()
+    whole.load_state_dict(from_hub(transformer.DINO, silent).state_dict())
     pixels = torch.rand(1, 3, 98, 154, generator=torch.Generator().manual_seed(0))
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in (backbone.mean, backbone.std))
     with torch.no_grad():

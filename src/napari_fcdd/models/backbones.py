@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
+import huggingface_hub.constants
 import safetensors.torch
 import timm
 import torch
@@ -186,5 +186,8 @@ def from_hub(name: str, listener: Listener) -> Any:
     file = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
     if not isinstance(file, str):
         listener(Progress(f"Downloading the {name} weights (first use only)"))
+        # Managed machines set this to years, meaning "no limit", which overflows the HTTP client.
+        hub = huggingface_hub.constants
+        hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
         file = huggingface_hub.hf_hub_download(repository, "model.safetensors")
     return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": file}).eval()
