@@ -20,7 +20,6 @@ from napari_fcdd.inspection.model import Model, class_score
 from napari_fcdd.models.classifier import class_evidence, likeliest_defect
 from napari_fcdd.models.device import as_batch
 from napari_fcdd.models.fcdd import Fcdd
-from napari_fcdd.models.filling import filled
 from napari_fcdd.models.network import Reading
 
 MAX_PIXELS = 40_000_000  # explainers hold whole layers in memory
@@ -88,9 +87,7 @@ class Subject:
         top = max(float(np.abs(cells).max()), 1e-20) / self._strength()
         limits = (-top, top) if method == "occlusion" else (0.0, top)
         if method == "fcdd":
-            limits = self.model.header.display_range
-            if self.model.header.filled:
-                cells = filled(torch.from_numpy(cells)).numpy()
+            cells, limits = self.model.finish_map(cells), self.model.header.display_range
         target = "defect" if self.model.classes else "value"
         target = self.model.classes[self._target] if self.is_classifier else target
         return Explanation(

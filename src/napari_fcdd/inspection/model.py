@@ -111,8 +111,6 @@ class Model:
                 if not inside.any():
                     return Result.failed(f"{name}: none of it lies in the area to inspect")
                 outputs = self.network.pool(torch.from_numpy(cells)[None]).double().numpy()
-        if header.filled:  # only now, so that nothing seeps in from beyond the area
-            cells = filled(torch.from_numpy(cells)).numpy()
         strangeness = self._strangeness(reading)
         reason = self._objection(number_type, look, strangeness)
         usual_size = (header.pixel_size, header.pixel_size) if header.pixel_size else None
@@ -122,13 +120,17 @@ class Model:
             problem="unfamiliar" if reason else None,
             reason=reason,
             strangeness=strangeness,
-            cells=cells,
+            cells=None if cells is None else self.finish_map(cells),
             geometry=geometry,
             pixel_size=pixel_size or usual_size,
             inspected_share=share,
             reconstruction=reading.picture,
             embedding=reading.embedding,
         )
+
+    def finish_map(self, cells: np.ndarray) -> np.ndarray:
+        """The map as shown. `cells` are 0 beyond the area, so that nothing seeps in from there."""
+        return filled(torch.from_numpy(cells)).numpy() if self.header.filled else cells
 
     def with_threshold(self, choice: float | Rule | Threshold, *, rate: float = 2) -> Model:
         """A copy with another threshold: a value, or a rule applied to the stored scores."""
