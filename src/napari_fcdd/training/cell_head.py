@@ -12,9 +12,9 @@ from napari_fcdd.models.device import fast_precision
 from napari_fcdd.models.heads import MEMBERS, CellHead, Features
 from napari_fcdd.progress import Listener, Progress, track
 from napari_fcdd.recipe import Recipe
-from napari_fcdd.training.losses import defect_loss
+from napari_fcdd.training.losses import defect_loss, order_loss
 from napari_fcdd.training.pieces import Piece
-from napari_fcdd.training.pools import BLAMED, MARKED, SUSPECT, Pools, draw
+from napari_fcdd.training.pools import BLAMED, EDGE, MARKED, SUSPECT, Kind, Pools, draw
 
 _STEPS_PER_EPOCH = 25
 _ROUNDS = (0.3, 0.3, 0.4)  # shares of the steps; the cells are mined anew before each
@@ -174,9 +174,7 @@ class CellTrainer:
                 anomalies = self._head.on_cells(batch).split(sizes)
             loss = weight.new_zeros(())
             for (kind, at), anomaly in zip(drawn.items(), anomalies, strict=True):
-                anomaly = anomaly.view(kind.drawn, -1, MEMBERS)
-                anomaly = anomaly.topk(min(BLAMED, anomaly.shape[1]), dim=1).values.mean(dim=1)
-                losses = defect_loss(anomaly) if kind.defective else anomaly
+                losses = _losses(kind, anomaly.view(kind.drawn, -1, MEMBERS))
                 share = 1 if alone and kind.defective else kind.weight
                 loss = loss + share * (losses * pools[kind][1][at]).mean()
             self._optimiser.zero_grad()
@@ -184,6 +182,14 @@ class CellTrainer:
             self._optimiser.step()
             if step % 5 == 4:
                 listener(Progress("Training", step + 1, total, loss.item()))
+
+
+def _losses(kind: Kind, anomaly: Tensor) -> Tensor:
+    """Of (rows, cells in a row, members), each row's for each member."""
+    if kind is EDGE:
+        return order_loss(*anomaly.unbind(dim=1))
+    anomaly = anomaly.topk(min(BLAMED, anomaly.shape[1]), dim=1).values.mean(dim=1)
+    return defect_loss(anomaly) if kind.defective else anomaly
 
 
 def _only_adds(before: Piece, now: Piece) -> bool:

@@ -10,12 +10,13 @@ from torch.nn import functional
 
 from napari_fcdd.models import tiling
 from napari_fcdd.models.heads import MEMBERS, CellHead, Features
-from napari_fcdd.training.pieces import Piece
+from napari_fcdd.training.pieces import Labels, Piece
 
 BLAMED = 8  # of an image with only a label, the hottest few suspects take the loss
 _SUSPECTS = 64
 _POOLED_CELLS = 60_000
 _SEARCHES_KEPT = 5
+_EDGE_PAIRS = 32
 _SLACK = 1  # cells by which a drawn mask may be off
 _SMALL_DEFECT = 8  # cells; all up to this size count alike
 _LARGEST_SHARE = 4
@@ -38,11 +39,12 @@ ACCEPTED = Kind("accepted", 64, 3, False)
 MARKED = Kind("marked", 192, 1, True)
 SYNTHETIC = Kind("synthetic", 192, 0.2, True)
 SUSPECT = Kind("suspect", 12, 1, True)
+EDGE = Kind("edge", 96, 1, False)  # a row is a defect's cell, and a neighbour with less of it
 
 
 @dataclass
 class _Sampled:
-    """Rows are (count, inputs), in half precision."""
+    """Rows are (count, cells in a row, inputs), in half precision."""
 
     piece: Piece
     rows: dict[Kind, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
@@ -65,6 +67,8 @@ class Pools:
             share = 1 if piece.synthetic else _share(piece.labels.defect)
             cells = draw(_defect_weights(piece), int(share * min(128, 2 * self._quota)))
             rows.rows[SYNTHETIC if piece.synthetic else MARKED].append(self._rows(features, cells))
+            if len(pairs := edge_pairs(piece.labels, min(_EDGE_PAIRS, self._quota))):
+                rows.rows[EDGE].append(self._rows(features, pairs))
 
     def search(self, piece: Piece, features: Features, heat: Tensor, *, suspects: bool) -> None:
         """Add the sound cells that are hottest and, with `suspects`, the unknown ones."""
@@ -87,7 +91,7 @@ class Pools:
         suspects = defaultdict(list)
         for sampled in self._sampled.values():
             for kind, parts in sampled.rows.items():
-                pools[kind] += [(part[:, None], sampled.piece.fold) for part in parts]
+                pools[kind] += [(part, sampled.piece.fold) for part in parts]
             if sampled.suspects:
                 suspects[sampled.piece.unit].append((*sampled.suspects, sampled.piece.fold))
         size = max(2 * BLAMED, min(_SUSPECTS, _POOLED_CELLS // max(len(suspects), 1)))
@@ -95,12 +99,13 @@ class Pools:
         return {kind: _stacked(pool) for kind, pool in pools.items() if pool}
 
     def _rows(self, features: Features, cells: Tensor) -> Tensor:
-        """The head's input for some of a piece's cells."""
+        """The head's input for (count,) or (count, cells in a row) of a piece's cells."""
         width = features.detail.shape[3]
-        rows, columns = cells // width, cells % width
+        rows, columns = cells.flatten() // width, cells.flatten() % width
         detail = self._head.detail_scale(features.detail[0].permute(1, 2, 0)[rows, columns])
         context = tiling.sample(features.context[0], features.rows[rows], features.columns[columns])
-        return torch.cat([detail, context], dim=1).clamp_(-1e4, 1e4).half()
+        inputs = torch.cat([detail, context], dim=1).clamp_(-1e4, 1e4).half()
+        return inputs.unflatten(0, (len(cells), -1))
 
 
 def draw(weights: Tensor, count: int) -> Tensor:
@@ -111,6 +116,20 @@ def around(defect: Tensor, reach: int) -> Tensor:
     if not defect.any():
         return torch.zeros(defect.shape, dtype=torch.bool)
     return functional.max_pool2d(defect[None], 2 * reach + 1, 1, reach)[0] > 0
+
+
+def edge_pairs(labels: Labels, count: int) -> Tensor:
+    """Draw (count, 2) cells: one well covered by a defect, and a neighbour far less so.
+
+    There are none where it is not known that a defect ends, as at a stroke over only part of it.
+    """
+    most, at = functional.max_pool2d(labels.defect[None], 3, 1, 1, return_indices=True)
+    central = most > (0.5 * functional.max_pool2d(most, 3, 1, 1)).clamp(min=0.05)
+    outside = (labels.defect < 0.4 * most) & around(labels.sound.float(), 1) & labels.judged
+    if not (weights := (most * central * outside).flatten()).any():
+        return torch.empty(0, 2)
+    cells = draw(weights, count)
+    return torch.stack([at.flatten()[cells], cells], dim=1)
 
 
 def _surely_sound(piece: Piece) -> Tensor:
@@ -151,7 +170,7 @@ def _bag(found: list[tuple[Tensor, Tensor, int]], size: int) -> tuple[Tensor, in
     """An image's hottest cells over all of its pieces, as one row."""
     heats, rows, folds = zip(*found, strict=True)
     order = torch.cat(heats).argsort(descending=True)
-    return torch.cat(rows)[order[torch.arange(size) % len(order)]][None], folds[0]
+    return torch.cat(rows)[order[torch.arange(size) % len(order)], 0][None], folds[0]
 
 
 def _stacked(pool: list[tuple[Tensor, int]]) -> tuple[Tensor, Tensor]:
