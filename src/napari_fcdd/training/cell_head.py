@@ -156,8 +156,6 @@ class CellTrainer:
         pools = self._pools.stacked()
         # Synthetic defects only assist where there are real ones.
         alone = not pools.keys() & {MARKED, SUSPECT}
-        if alone:  # ranking their edges alone would weaken the response to real defects
-            pools.pop(EDGE, None)
         weight = self._head.weight
         sizes = [kind.drawn * rows.shape[1] for kind, (rows, _) in pools.items()]
         noise = _NOISE * torch.randn(sum(sizes) + 2048, len(weight), device=weight.device)

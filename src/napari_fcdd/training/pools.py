@@ -16,7 +16,6 @@ BLAMED = 8  # of an image with only a label, the hottest few suspects take the l
 _SUSPECTS = 64
 _POOLED_CELLS = 60_000
 _SEARCHES_KEPT = 5
-_EDGE_PAIRS = 32
 _SLACK = 1  # cells by which a drawn mask may be off
 _SMALL_DEFECT = 8  # cells; all up to this size count alike
 _LARGEST_SHARE = 4
@@ -55,6 +54,7 @@ class Pools:
     def __init__(self, head: CellHead, pieces: int) -> None:
         self._head = head
         self._quota = max(8, min(_POOLED_CELLS // pieces, 512))
+        self._pairs = min(self._quota, 32)
         self._sampled: dict[Hashable, _Sampled] = {}
 
     def sample(self, piece: Piece, features: Features) -> None:
@@ -67,7 +67,8 @@ class Pools:
             share = 1 if piece.synthetic else _share(piece.labels.defect)
             cells = draw(_defect_weights(piece), int(share * min(128, 2 * self._quota)))
             rows.rows[SYNTHETIC if piece.synthetic else MARKED].append(self._rows(features, cells))
-            if len(pairs := edge_pairs(piece.labels, min(_EDGE_PAIRS, self._quota))):
+            # Ranking synthetic edges too would weaken the response to real defects.
+            if not piece.synthetic and len(pairs := edge_pairs(piece.labels, self._pairs)):
                 rows.rows[EDGE].append(self._rows(features, pairs))
 
     def search(self, piece: Piece, features: Features, heat: Tensor, *, suspects: bool) -> None:
