@@ -54,7 +54,6 @@ class Pools:
     def __init__(self, head: CellHead, pieces: int) -> None:
         self._head = head
         self._quota = max(8, min(_POOLED_CELLS // pieces, 512))
-        self._pairs = min(self._quota, 32)
         self._sampled: dict[Hashable, _Sampled] = {}
 
     def sample(self, piece: Piece, features: Features) -> None:
@@ -67,8 +66,9 @@ class Pools:
             share = 1 if piece.synthetic else _share(piece.labels.defect)
             cells = draw(_defect_weights(piece), int(share * min(128, 2 * self._quota)))
             rows.rows[SYNTHETIC if piece.synthetic else MARKED].append(self._rows(features, cells))
-            # Ranking synthetic edges too would weaken the response to real defects.
-            if not piece.synthetic and len(pairs := edge_pairs(piece.labels, self._pairs)):
+            if piece.synthetic:  # ranking its edges would weaken the response to real defects
+                return
+            if len(pairs := edge_pairs(piece.labels, min(32, self._quota))):
                 rows.rows[EDGE].append(self._rows(features, pairs))
 
     def search(self, piece: Piece, features: Features, heat: Tensor, *, suspects: bool) -> None:
