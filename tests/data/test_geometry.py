@@ -70,11 +70,23 @@ def test_regions_are_measured_as_by_hand():
     assert (block.area_um2, block.length_um) == (48, 10)
 
 
-@given(st.integers(0, 1000), st.floats(0.5, 1.1), st.sampled_from([0, 12]))
-def test_there_are_regions_exactly_when_the_verdict_is_defect(seed, threshold, spread):
+def test_a_broad_faint_part_joins_its_hot_spot_and_a_thin_one_does_not():
+    cells = np.zeros((40, 50), np.float32)
+    cells[5:15, 5:25], cells[10, 10] = 0.3, 1.5  # a stain
+    cells[30:32, 5:25], cells[30, 10] = 0.3, 1.5  # a faint line through a speck
+    cells[20:26, 35:45] = 0.9  # broad, but nowhere above the level
+    areas = (
+        [(r.area, r.peak) for r in find_regions(cells, plain((40, 50)), 1, broad=broad)]
+        for broad in (False, True)
+    )
+    assert list(areas) == [[(1, 1.5), (1, 1.5)], [(200, 1.5), (1, 1.5)]]
+
+
+@given(st.integers(0, 1000), st.floats(0.2, 1.1), st.sampled_from([0, 12]), st.booleans())
+def test_there_are_regions_exactly_when_the_verdict_is_defect(seed, threshold, spread, filled):
     cells = np.random.default_rng(seed).random((9, 12), np.float32) ** 8
     geometry = plain((70, 93), Grid(8, 3.5, spread))
-    result = Result(float(cells.max()), threshold, cells=cells, geometry=geometry)
+    result = Result(float(cells.max()), threshold, cells=cells, geometry=geometry, filled=filled)
     assert bool(result.regions) == (result.verdict == "defect")
 
 

@@ -15,6 +15,8 @@ _TOUCHING = np.ones((3, 3), bool)
 _MOST_RENDERED = 30_000_000  # pixels; a larger region is outlined on every nth of them
 _OUTLINE = 0.5  # of the level: a faint defect is outlined whole, not only at its hottest pixels
 _SKIRT, _CREST = 0.5, 5  # below this share of the hottest within so many cells is no defect
+_BROAD = 3  # cells: the narrowest area that counts as broad
+_BROAD_GAIN = 3  # for its outline, such an area counts as this many times as hot
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,17 @@ def find_regions(
     geometry: Geometry,
     level: float,
     pixel_size: tuple[float, float] | None = None,
+    *,
+    broad: bool = False,
 ) -> list[Region]:
     """Outline everything around a cell above `level`, hottest first.
 
+    With `broad`, outlines reach further where a wide area is warm, which suits a sharp map.
     Only the surroundings of such cells are upsampled, so the cost does not grow with the image.
     """
     reach = 1 + int(3 * geometry.grid.spread / geometry.grid.stride)
-    warm = scipy.ndimage.maximum_filter(cells > _OUTLINE * level, 2 * reach + 1)
+    raised = _raised(cells) if broad else cells
+    warm = scipy.ndimage.maximum_filter(raised > _OUTLINE * level, 2 * reach + 1)
     groups, _ = scipy.ndimage.label(warm, _TOUCHING)
     extents = scipy.ndimage.find_objects(groups)
     regions, own = [], np.zeros_like(cells)
@@ -54,31 +60,37 @@ def find_regions(
         window = _source_window(extent, cells.shape, geometry)
         step = math.ceil(math.sqrt(math.prod(s.stop - s.start for s in window) / _MOST_RENDERED))
         rows, columns = (slice(span.start, span.stop, step) for span in window)
-        own[extent] = np.where(groups[extent] == group, cells[extent], 0)
-        heat = geometry.render(own, (rows, columns))
-        own[extent] = scipy.ndimage.maximum_filter(own[extent], _CREST)
-        crest = geometry.render(own, (rows, columns))
+        heat, warmth = (whole[extent] * (groups[extent] == group) for whole in (cells, raised))
+        rendered = []
+        for values in (heat, warmth, scipy.ndimage.maximum_filter(heat, _CREST)):
+            own[extent] = values
+            rendered.append(geometry.render(own, (rows, columns)))
         own[extent] = 0
-        for mask, box, peak in _outlines(heat, crest, level):
+        for mask, box, peak in _outlines(level, *rendered):
             top, left = rows.start + box[0].start * step, columns.start + box[1].start * step
             mask = mask.repeat(step, 0).repeat(step, 1)[: rows.stop - top, : columns.stop - left]
             regions.append(_measure(mask, peak, (top, left), pixel_size))
     return sorted(regions, key=lambda region: -region.peak)
 
 
+def _raised(cells: NDArray[np.float32]) -> NDArray[np.float32]:
+    """A thin defect's skirt falls off too fast to be raised."""
+    return np.maximum(cells, _BROAD_GAIN * scipy.ndimage.grey_opening(cells, _BROAD))
+
+
 def _outlines(
-    heat: NDArray[np.float32], crest: NDArray[np.float32], level: float
+    level: float, heat: NDArray[np.float32], warmth: NDArray[np.float32], crest: NDArray[np.float32]
 ) -> Iterator[tuple[NDArray[np.bool_], Window, float]]:
     """Each warm area that is hot somewhere, without the skirt that a strong defect spreads."""
     # Upsampling can blunt a peak, which must not make its region vanish.
     hot = min(level, float(heat.max()) * 0.999)
-    labels, _ = scipy.ndimage.label(heat > _OUTLINE * hot, _TOUCHING)
+    labels, _ = scipy.ndimage.label(warmth > _OUTLINE * hot, _TOUCHING)
     boxes = scipy.ndimage.find_objects(labels)
     for label in np.unique(labels[heat > hot]):
         box = boxes[label - 1]
         warm = labels[box] == label
         peak = float(heat[box][warm].max())
-        core = warm & (heat[box] >= _SKIRT * np.minimum(crest[box], peak))
+        core = warm & (warmth[box] >= _SKIRT * np.minimum(crest[box], peak))
         mask = warm & scipy.ndimage.binary_fill_holes(core)
         (tight,) = scipy.ndimage.find_objects(mask.view(np.uint8))
         rows, columns = (

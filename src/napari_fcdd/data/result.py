@@ -44,6 +44,7 @@ class Result:
     inspected_share: float = field(default=1, repr=False)  # what the area to inspect leaves
     reconstruction: NDArray[np.float32] | None = field(default=None, repr=False)  # of the input
     embedding: NDArray[np.float32] | None = field(default=None, repr=False)
+    filled: bool = field(default=False, repr=False)  # broad defects are then outlined further out
 
     @classmethod
     def failed(cls, reason: str) -> Result:
@@ -72,7 +73,7 @@ class Result:
             return []
         # Where the score is the map's peak this is the threshold itself; other maps are scaled so.
         level = float(self.cells.max()) * self.threshold / self.score
-        return find_regions(self.cells, self.geometry, level, self.pixel_size)
+        return find_regions(self.cells, self.geometry, level, self.pixel_size, broad=self.filled)
 
     @property
     def area_fraction(self) -> float | None:

@@ -122,6 +122,7 @@ class Model:
             strangeness=strangeness,
             cells=None if cells is None else self.finish_map(cells),
             geometry=geometry,
+            filled=header.filled,
             pixel_size=pixel_size or usual_size,
             inspected_share=share,
             reconstruction=reading.picture,
