@@ -1,4 +1,6 @@
+import threading
 from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtWidgets import QApplication, QScrollArea
 from superqt import QCollapsible
 
+from napari_fcdd.data.regions import find_regions
+from napari_fcdd.gui.latest import Latest
 from napari_fcdd.gui.plugin import open_dock
 from napari_fcdd.gui.runner import Runner
 
@@ -29,6 +33,13 @@ class Driver:
         self.qtbot.waitUntil(lambda: not self.workspace.runner.busy, timeout=200_000)
         self.qtbot.waitUntil(lambda: self.workspace.gallery.settled, timeout=60_000)
         self.qtbot.wait(20)
+        self.wait_for_regions()
+
+    def wait_for_regions(self):
+        measuring = self.steps.findChildren(Latest)
+        if self.steps.review.review:
+            measuring.append(self.steps.review.review.measuring)
+        self.qtbot.waitUntil(lambda: not any(job.busy for job in measuring), timeout=60_000)
 
     def press(self, button):
         assert button.enabled, button.tooltip
@@ -101,6 +112,7 @@ class Driver:
             timeout=100_000,
         )
         self.qtbot.wait(150)
+        self.wait_for_regions()
 
     def close(self):
         if not self.closed:
@@ -139,6 +151,25 @@ def ui(qtbot, runner, monkeypatch):
         with suppress(TypeError):  # nothing was connected
             signal.disconnect()
     driver.close()
+
+
+@pytest.fixture
+def slow_regions(monkeypatch):
+    """Call it to hold up each measuring of regions until `released` is set."""
+    gate = SimpleNamespace(started=threading.Event(), released=threading.Event())
+
+    def slowly(*arguments, **options):
+        assert threading.current_thread() is not threading.main_thread()
+        gate.started.set()
+        assert gate.released.wait(20)
+        return find_regions(*arguments, **options)
+
+    def hold():
+        monkeypatch.setattr("napari_fcdd.data.result.find_regions", slowly)
+        return gate
+
+    yield hold
+    gate.released.set()
 
 
 @pytest.fixture

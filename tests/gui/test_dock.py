@@ -61,6 +61,7 @@ def test_moving_the_threshold_runs_no_model(inspected):
             SimpleNamespace(button=1, xdata=500)
         )
         inspected.qtbot.waitUntil(lambda: page.verdict.value == "good")
+        inspected.wait_for_regions()
         assert (page.regions.shape[0], len(outlines.data)) == (0, 0)
         assert page.threshold.confusion() == [[8, 0], [8, 0]]
         page.threshold.slider.value = 600

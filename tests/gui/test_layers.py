@@ -7,7 +7,6 @@ import pytest
 import tifffile
 from support import SHAPE, distance_to, read_rows
 
-from napari_fcdd.data.regions import find_regions
 from napari_fcdd.demo import fibres
 from napari_fcdd.gui.controls import Page
 from napari_fcdd.gui.plugin import open_dock
@@ -16,7 +15,9 @@ from napari_fcdd.gui.viewer.source import Source
 from napari_fcdd.header import Threshold
 
 
-def test_every_plane_of_a_lazy_series_is_read_off_the_main_thread(inspected, fcdd, defective):
+def test_every_plane_of_a_lazy_series_is_read_off_the_main_thread(
+    inspected, fcdd, defective, slow_regions
+):
     photos = np.stack([fibres(300, shape=SHAPE)[0], defective[0]] * 2).reshape(2, 2, *SHAPE)
     readers = []
 
@@ -36,6 +37,13 @@ def test_every_plane_of_a_lazy_series_is_read_off_the_main_thread(inspected, fcd
     np.testing.assert_allclose(heat[1, 1], fcdd.predict(defective[0]).heatmap, atol=1e-3)
     form.planes.native.cellClicked.emit(3, 0)
     assert inspected.viewer.dims.current_step[:2] == (1, 1)
+
+    gate = slow_regions()
+    inspected.workspace.set_threshold(Threshold(value=1.01 * fcdd.threshold))
+    inspected.qtbot.waitUntil(lambda: form.planes.to_dict("list")["regions"] == ["…"] * 4)
+    gate.released.set()
+    inspected.wait_for_regions()
+    assert [int(count) for count in form.planes.to_dict("list")["regions"]] == [0, 1] * 2
 
 
 def test_sizes_come_from_the_file_or_are_typed(ui, fcdd_file, defective, tmp_path, monkeypatch):
@@ -73,24 +81,18 @@ def test_a_large_images_map_fills_in_from_the_visible_area(ui, fcdd_file, tmp_pa
     hottest = np.unravel_index(heat.data[0].argmax(), heat.data[0].shape)
     assert distance_to(mask, heat.data_to_world(hottest)) < 12
     assert layers.is_large(page.result.geometry)
-
-    # Its regions are measured on a thread, and an answer to an earlier threshold is dropped.
-    ui.qtbot.waitUntil(lambda: page.regions.native.rowCount() == len(page.result.regions) > 0)
+    assert page.regions.native.rowCount() == len(page.result.regions) > 0
     assert len(ui.layer("defect outlines").data)
-    measuring, released = threading.Event(), threading.Event()
 
-    def slowly(*arguments):
-        measuring.set()
-        assert released.wait(20)
-        return find_regions(*arguments)
 
-    monkeypatch.setattr("napari_fcdd.data.result.find_regions", slowly)
+def test_slow_regions_do_not_block_and_an_outdated_answer_is_dropped(inspected, slow_regions):
+    ui, page, gate = inspected, inspected.steps.inspect, slow_regions()
     ui.workspace.set_threshold(Threshold(value=page.result.score / 2))
-    ui.qtbot.waitUntil(measuring.is_set)
-    assert "measuring" in page.details.value
+    ui.qtbot.waitUntil(gate.started.is_set)
+    assert "measuring" in page.details.value and not len(ui.layer("defect outlines").data)
     ui.workspace.set_threshold(Threshold(value=page.result.score * 2))
     ui.qtbot.waitUntil(lambda: page.verdict.value == "good")
-    released.set()
+    gate.released.set()
     ui.qtbot.waitUntil(lambda: "measuring" not in page.details.value)
     assert "region" not in page.details.value and not len(ui.layer("defect outlines").data)
 

@@ -1,4 +1,5 @@
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import napari_fcdd as nf
 from napari_fcdd.data.polygons import box_corners
 from napari_fcdd.demo import fibres
 from napari_fcdd.gui.controls import Page
+from napari_fcdd.header import Threshold
 
 
 def stamped(seed):
@@ -62,6 +64,23 @@ def test_paint_retrain_reopen_and_the_false_alarm_is_gone(
     ui.press(page.versions.roll_back)
     ui.wait_for_review()
     assert (page.review.result.verdict, ui.workspace.model.name) == ("defect", "project v1")
+
+
+def test_a_key_pressed_while_regions_are_measured_acts_on_this_image(
+    ui, fcdd_file, photos, tmp_path, slow_regions
+):
+    ui.load(fcdd_file)
+    ui.start_project(photos, tmp_path / "p")
+    ui.review_image("0.png")
+    review, gate = ui.steps.review.review, slow_regions()
+    ui.workspace.set_threshold(Threshold(value=1.01 * ui.workspace.threshold))
+    review.show(next(entry for entry in review.project.images if entry.name == "3.png"))
+    ui.qtbot.waitUntil(lambda: "measuring" in ui.steps.review.about.value, timeout=60_000)
+    assert not review.proposals
+    threading.Timer(0.2, gate.released.set).start()
+    review.settle_proposal(3)
+    painted, mask = ui.layer("annotation").data == 3, fibres(403, 1, SHAPE)[1]
+    assert painted[mask].mean() > 0.5
 
 
 def test_keys_label_and_edits_save_themselves_with_undo_intact(ui, photos, tmp_path):

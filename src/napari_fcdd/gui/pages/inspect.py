@@ -74,7 +74,7 @@ class InspectPage(Page):
         self.regions.native.cellClicked.connect(self._zoom)
         self.regions.native.currentCellChanged.connect(self._zoom)
         self.pixel_size.native.editingFinished.connect(self._type_pixel_size)
-        self._measuring = Latest(self.native)  # a huge map's regions take seconds
+        self._measuring = Latest(self.native)
         self._rejudge = later(self, self._judge, 40)
         workspace.threshold_changed.connect(self._rejudge)
         workspace.pixel_size_changed.connect(self._show_pixel_size)
@@ -137,15 +137,16 @@ class InspectPage(Page):
         self.verdict.native.setStyleSheet(f"color: {colour}; font-size: 20px; font-weight: bold;")
         self.verdict.value, self.verdict.visible = result.verdict, True
         source = self._source
-        self._measuring.drop()
-        if result.geometry and layers.is_large(result.geometry):
-            self.details.value = f"{source.name}: {_details(result, counted=False)}"
-            self._measures.visible = False
-            self._measuring.run(
-                lambda: borders(source, result.regions), partial(self._tabulate, source, result)
-            )
-        else:
-            self._tabulate(source, result, borders(source, result.regions))
+        self._measuring.run(
+            lambda: borders(source, result.regions),
+            partial(self._tabulate, source, result),
+            partial(self._await_regions, source, result),
+        )
+
+    def _await_regions(self, source: Source, result: Result) -> None:
+        self.details.value = f"{source.name}: {_details(result, counted=False)}"
+        self._measures.visible = False
+        self._findings.draw_borders(source, [])
 
     def _tabulate(self, source: Source, result: Result, traced: list[np.ndarray]) -> None:
         self.details.value = f"{source.name}: {_details(result)}"

@@ -10,6 +10,7 @@ from napari.layers import Vectors
 from napari_fcdd.data.result import Result, tally_text
 from napari_fcdd.errors import UsageError
 from napari_fcdd.gui.controls import Page, fill_table, later, table, text
+from napari_fcdd.gui.latest import Latest
 from napari_fcdd.gui.viewer import layers
 from napari_fcdd.gui.viewer.findings import MOST_OUTLINES
 from napari_fcdd.gui.viewer.source import Source
@@ -25,11 +26,13 @@ class StackForm(widgets.Container):
         self.planes.tooltip = "Click a row to go to the plane."
         super().__init__(widgets=[self.run, self.summary, self.planes], labels=False)
         self.margins = (0, 0, 0, 0)
+        self._measuring = Latest(self.native)
         self.planes.native.cellClicked.connect(self._go_to)
         workspace.threshold_changed.connect(later(self, self._judge, 100))
         workspace.model_changed.connect(self.forget)
 
     def forget(self) -> None:
+        self._measuring.drop()
         self.results, self._outlines, self.summary.value = {}, None, ""
         self.planes.visible = False
         self._workspace.overlays.clear(self)
@@ -72,27 +75,35 @@ class StackForm(widgets.Container):
             return
         if (threshold := self._workspace.threshold) is not None:
             self.results = {source: result.at(threshold) for source, result in self.results.items()}
-        results = self.results.items()
-        self.summary.value = tally_text(Counter(result.verdict for _, result in results))
+        self.summary.value = tally_text(Counter(r.verdict for r in self.results.values()))
+        self._measuring.run(
+            partial(_borders, self.results), self._tabulate, partial(self._tabulate, None)
+        )
+
+    def _tabulate(self, borders: np.ndarray | None) -> None:
+        """Without `borders`, the regions are still being measured."""
         rows = [
             [
                 ", ".join(map(str, s.index)),
                 r.verdict,
                 f"{r.score:.4g}",
-                str(len(r.regions)),
+                "…" if borders is None else str(len(r.regions)),
                 r.reason,
             ]
-            for s, r in results
+            for s, r in self.results.items()
         ]
         fill_table(self.planes, ["plane", "verdict", "score", "regions", "reason"], rows)
-        if self._outlines is not None:
-            outline = partial(layers.outlines, in_stack=True)
-            self._outlines.data = np.concatenate(
-                [outline(s, r.regions[:MOST_OUTLINES]) for s, r in results]
-            )
+        if self._outlines is not None and borders is not None:
+            self._outlines.data = borders
 
     def _go_to(self, line: int) -> None:
         source, dims = list(self.results)[line], self._workspace.viewer.dims
         if self._workspace.overlays.has(source.layer):
             place = source.layer.data_to_world((*source.index, 0, 0))[:-2]
             dims.set_point(range(dims.ndim - source.layer.ndim, dims.ndim - 2), place)
+
+
+def _borders(results: dict[Source, Result]) -> np.ndarray:
+    return np.concatenate(
+        [layers.outlines(s, r.regions[:MOST_OUTLINES], in_stack=True) for s, r in results.items()]
+    )

@@ -3,17 +3,20 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_fcdd.data.manifest import Entry
 from napari_fcdd.data.regions import Region
 from napari_fcdd.data.result import Result
 from napari_fcdd.errors import UsageError, describe
+from napari_fcdd.gui.latest import Latest
 from napari_fcdd.gui.review.canvas import Canvas
 from napari_fcdd.gui.review.models import ProjectModels
 from napari_fcdd.gui.review.pictures import Pictures
 from napari_fcdd.gui.review.proposals import propose
 from napari_fcdd.gui.review.scoring import Scoring
+from napari_fcdd.gui.viewer.findings import borders
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.project.queue import ORDERS, USUAL, Card, arrange
 from napari_fcdd.project.store import Project
@@ -39,6 +42,8 @@ class Review(QObject):
         self.current: Entry | None = None
         self.proposals: list[Region] = []
         self.chosen = 0
+        self.measuring = Latest(self)
+        self._borders: list[np.ndarray] = []
         self._places: dict[int, int] = {}
         self._visited: set[int] = set()
         self._relabelled: list[list[tuple[Entry, str | None, bool]]] = []
@@ -66,6 +71,7 @@ class Review(QObject):
         self.scoring.keep()
         self.project.close()
         self._watch.stop()
+        self.measuring.drop()
         self.scoring.stop()
         self.current = None
 
@@ -157,20 +163,23 @@ class Review(QObject):
     def settle_proposal(self, value: int) -> None:
         """Paint the chosen proposal with `value`."""
         self.shown_entry()
-        if not self.proposals:
-            raise UsageError("The model proposes nothing more on this image.")
+        self._require_proposals()
         self.canvas.paint_region(self.proposals[self.chosen], value)
         self._jumped = False
         self._propose()
 
     def jump(self) -> None:
         """Zoom to the chosen proposal, and after that to each next one."""
-        if not (self.proposals and self.canvas.source):
-            raise UsageError("The model proposes nothing more on this image.")
+        self._require_proposals()
+        assert self.canvas.source
         self.chosen, self._jumped = (self.chosen + self._jumped) % len(self.proposals), True
         self.workspace.overlays.zoom_to(self.canvas.source, self.proposals[self.chosen].box)
-        self._findings.outline(self.canvas.source, self.proposals, self.chosen)
-        self.changed.emit()
+        self._draw_proposals()
+
+    def _require_proposals(self) -> None:
+        self.measuring.finish()
+        if not self.proposals:
+            raise UsageError("The model proposes nothing more on this image.")
 
     def _remember(self, **fields: object) -> None:
         if not self.project.saver.obstacle:
@@ -206,11 +215,25 @@ class Review(QObject):
             self._propose()
 
     def _propose(self) -> None:
-        entry, result, self.proposals = self.canvas.entry, self.result, []
-        if entry and result and self.canvas.intact:
-            self.proposals = propose(result, self.card(entry), self.canvas.is_painted)
+        canvas, source, result = self.canvas, self.canvas.source, self.result
+        card = self.card(canvas.entry) if canvas.entry and canvas.intact else None
+        self.proposals, self._borders = [], []
+
+        def measure() -> tuple[list[Region], list[np.ndarray]]:
+            if not (result and card and source):
+                return [], []
+            regions = propose(result, card, canvas.is_painted)
+            return regions, borders(source, regions)
+
+        self.measuring.run(measure, self._offer, self._draw_proposals)
+
+    def _offer(self, measured: tuple[list[Region], list[np.ndarray]]) -> None:
+        self.proposals, self._borders = measured
         self.chosen = min(self.chosen, max(len(self.proposals) - 1, 0))
-        self._findings.outline(self.canvas.source, self.proposals, self.chosen)
+        self._draw_proposals()
+
+    def _draw_proposals(self) -> None:
+        self._findings.draw_borders(self.canvas.source, self._borders, self.chosen)
         self.changed.emit()
 
     def _watch_saving(self) -> None:

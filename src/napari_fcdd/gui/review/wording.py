@@ -28,6 +28,8 @@ def about_image(review: Review) -> str:
     said = f"Model: {result.verdict}, {result.score:.3g}"
     if card.score and card.score.held_out:
         said += f" ({card.score.value:.3g} if held out)"
+    if review.measuring.busy:
+        return f"{first}\n{said}; measuring…"
     if review.proposals:
         said += f"; region {review.chosen + 1} of {len(review.proposals)}"
     elif card.label not in (None, GOOD) and not entry.painted:

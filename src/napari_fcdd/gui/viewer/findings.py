@@ -55,16 +55,10 @@ class Findings:
             self._overlays.add(self, self._outlines, source)
         self._fit_line_width()
 
-    def outline(
-        self, source: Source | None, regions: list[Region], chosen: int | None = None
-    ) -> None:
-        if source:
-            self.draw_borders(source, borders(source, regions), chosen)
-
     def draw_borders(
-        self, source: Source, traced: list[np.ndarray], chosen: int | None = None
+        self, source: Source | None, traced: list[np.ndarray], chosen: int | None = None
     ) -> None:
-        if self._outlines is None or source != self._source:
+        if self._outlines is None or not source or source != self._source:
             return
         self._outlines.data = np.concatenate([layers.outlines(source, []), *traced])
         if traced:
@@ -88,7 +82,7 @@ class Findings:
                 self.clear()
             else:
                 self._heat.layer.data = source.lifted(np.zeros((2, 2), np.float32))
-        self.outline(source, [])
+        self.draw_borders(source, [])
 
     def clear(self) -> None:
         self._source = self._heat = self._outlines = None
