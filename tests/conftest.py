@@ -28,16 +28,20 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+SLOW_FIXTURES = {"accurate", "cropping", "plain"}
+
 # A shell's background job ignores Ctrl+C, which some tests press.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The window tests share a screen and its keyboard, so one process runs them all."""
+    """Keep in one process the tests that share the keyboard, or a model that is slow to train."""
     for item in items:
         if item.path.parent.name == "gui":
             item.add_marker(pytest.mark.xdist_group("window"))
+        elif shared := SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(min(shared)))
 
 
 def pytest_unconfigure():

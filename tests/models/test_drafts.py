@@ -40,6 +40,10 @@ def drafting(request, monkeypatch):
         request.getfixturevalue("int8")
     else:
         monkeypatch.setenv("NAPARI_FCDD_PRECISION", "bf16" if request.param == "bf16" else "")
+    require_drafts()
+
+
+def require_drafts():
     if not (device.uses_int8() or device.uses_bf16()):
         pytest.skip("this processor computes in float32 alone")
 
@@ -163,6 +167,7 @@ def test_a_model_that_learnt_from_drafts_works_in_floats_and_exports(
     parts, defective, tmp_path, monkeypatch
 ):
     monkeypatch.delenv("NAPARI_FCDD_PRECISION")
+    require_drafts()
     model, (photo, mask) = nf.train(parts / "train"), defective
     result = exact(model, photo)
     assert (result.verdict, exact(model, fibres(300, 0, SHAPE)[0]).verdict) == ("defect", "good")
