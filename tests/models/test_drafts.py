@@ -29,7 +29,7 @@ def int8(monkeypatch):
     monkeypatch.delenv("NAPARI_FCDD_PRECISION")
     monkeypatch.setattr(device, "_has_bf16", lambda kind: False)
     if not device.uses_int8():
-        pytest.skip("this processor has no VNNI instructions")
+        pytest.skip("this processor has no AVX2 instructions")
 
 
 @pytest.fixture(params=["int8", "bf16", "whatever this processor has"])
@@ -93,6 +93,16 @@ def test_an_integer_convolution_clips_nothing_whatever_ran_before(gain):
     expected = functional.conv2d(values.floats(), weight, padding=1).relu()
     assert (found.floats() - expected).abs().max() < 0.03 * expected.max()
     assert torch.equal(used.rectified(values, None).counts, found.counts)
+
+
+@pytest.mark.usefixtures("int8")
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("channels", "side"), [(3, 3), (4, 3), (8, 3), (64, 3), (64, 1)])
+def test_the_largest_weights_on_white_do_not_overflow(channels, side, sign):
+    weight = torch.full((16, channels, side, side), float(sign))
+    white = Bytes.of(torch.ones(1, 20, 24, channels).permute(0, 3, 1, 2))
+    found = Convolution(weight, None, Form((1, 1), (0, 0))).floats(white)
+    torch.testing.assert_close(found, torch.full_like(found, sign * channels * side**2))
 
 
 @pytest.mark.usefixtures("int8")

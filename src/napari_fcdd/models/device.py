@@ -27,8 +27,8 @@ def uses_bf16() -> bool:
 
 
 def uses_int8() -> bool:
-    """Without VNNI instructions, sums of 8-bit products overflow."""
-    return not _chosen() and device().type == "cpu" and _has_vnni()
+    """Products of 8-bit integers pay from AVX2 on."""
+    return not _chosen() and device().type == "cpu" and _has_int8()
 
 
 def fast_precision(wanted: bool = True) -> torch.autocast:
@@ -62,10 +62,9 @@ def _chosen() -> str:
 
 
 @cache
-def _has_vnni() -> bool:
-    able = torch.cpu.get_capabilities()
-    vnni = able.get("avx512_vnni") or able.get("avx_vnni")
-    return bool(vnni) and hasattr(torch.ops.onednn, "qconv_pointwise")
+def _has_int8() -> bool:
+    able = torch.cpu.get_capabilities().get("avx2")
+    return bool(able) and hasattr(torch.ops.onednn, "qconv_pointwise")
 
 
 @cache

@@ -1,4 +1,4 @@
-"""A draft of a trunk's outputs, computed in 8-bit integers in about a third of the time."""
+"""A draft of a trunk's outputs, computed in 8-bit integers in half of the time or less."""
 
 import operator
 from collections.abc import Collection

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.modules.utils import _pair
 
 FULL = 255
@@ -52,7 +53,7 @@ class Form(NamedTuple):
 
 class Convolution:
     def __init__(self, weight: Tensor, bias: Tensor | None, form: Form, zero: int = 0) -> None:
-        steps = weight.abs().amax(dim=(1, 2, 3), keepdim=True).clamp(min=1e-12) / 126
+        steps = _widest_pairs(weight).clamp(min=1e-12) / 126
         # Rounding the running sum keeps each kernel's answer to an even brightness.
         totals = (weight / steps).flatten(2).cumsum(2).round()
         counts = totals.diff(prepend=0 * totals[..., :1]).reshape(weight.shape)
@@ -91,6 +92,16 @@ class Convolution:
         return torch.ops.onednn.qconv2d_pointwise.binary(
             *given, plus.counts, *wanted, plus.step, 0, "sum", 1.0, then, [], ""
         )
+
+
+def _widest_pairs(weight: Tensor) -> Tensor:
+    """Each filter's largest sum of like-signed weights over two neighbouring input channels.
+
+    A processor without VNNI adds such pairs of products in 16 bits, which hold 255 × 128.
+    """
+    pairs = functional.pad(weight, (0, 0, 0, 0, 0, weight.shape[1] % 2)).unflatten(1, (-1, 2))
+    sums = torch.maximum(pairs.relu().sum(dim=2), (-pairs).relu().sum(dim=2))
+    return sums.amax(dim=(1, 2, 3), keepdim=True)
 
 
 @cache

@@ -26,7 +26,7 @@ Tensors = dict[str, Tensor]
 
 _adapter: Callable[[type], Any] = functools.cache(TypeAdapter)
 
-_VERSION = 1  # raise it when the same inputs would give other features
+_VERSION = 2  # raise it when the same inputs would give other features
 _DEFAULT_GIGABYTES = 10
 _verified: set[tuple[Path, int, int]] = set()
 
