@@ -58,5 +58,6 @@ def test_a_batch_scores_as_single_predictions_do(kind, request, parts, tmp_path)
 
 def test_training_side_by_side_finds_the_same_features(fcdd, parts, tmp_path, monkeypatch):
     monkeypatch.setenv("NAPARI_FCDD_CACHE", str(tmp_path))
+    monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE", 8)
     again = nf.train(parts / "train", epochs=1)
     np.testing.assert_allclose(again.exemplars, fcdd.exemplars, atol=1e-5)

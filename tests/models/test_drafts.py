@@ -40,10 +40,6 @@ def drafting(request, monkeypatch):
         request.getfixturevalue("int8")
     else:
         monkeypatch.setenv("NAPARI_FCDD_PRECISION", "bf16" if request.param == "bf16" else "")
-    require_drafts()
-
-
-def require_drafts():
     if not (device.uses_int8() or device.uses_bf16()):
         pytest.skip("this processor computes in float32 alone")
 
@@ -95,14 +91,16 @@ def test_an_integer_convolution_clips_nothing_whatever_ran_before(gain):
     assert torch.equal(used.rectified(values, None).counts, found.counts)
 
 
-@pytest.mark.usefixtures("int8")
-@pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(("channels", "side"), [(3, 3), (4, 3), (8, 3), (64, 3), (64, 1)])
-def test_the_largest_weights_on_white_do_not_overflow(channels, side, sign):
-    weight = torch.full((16, channels, side, side), float(sign))
+@pytest.mark.skipif(not device._has_int8(), reason="this processor has no AVX2 instructions")
+@given(st.integers(0, 999), st.sampled_from([3, 4, 8, 64]), st.sampled_from([1, 3]))
+def test_the_largest_weights_on_white_do_not_overflow(seed, channels, side):
+    """Some filters have no two like weights on a pair of channels, and so get the widest range."""
+    signs = torch.randint(-1, 2, (32, channels), generator=torch.Generator().manual_seed(seed))
+    signs[:16, 1::2] = 0
+    weight = signs[..., None, None].float().expand(-1, -1, side, side)
     white = Bytes.of(torch.ones(1, 20, 24, channels).permute(0, 3, 1, 2))
     found = Convolution(weight, None, Form((1, 1), (0, 0))).floats(white)
-    torch.testing.assert_close(found, torch.full_like(found, sign * channels * side**2))
+    torch.testing.assert_close(found, functional.conv2d(white.floats(), weight), atol=1e-3, rtol=0)
 
 
 @pytest.mark.usefixtures("int8")
@@ -177,8 +175,7 @@ def test_a_model_that_learnt_from_drafts_works_in_floats_and_exports(
     parts, defective, tmp_path, monkeypatch
 ):
     monkeypatch.delenv("NAPARI_FCDD_PRECISION")
-    require_drafts()
-    model, (photo, mask) = nf.train(parts / "train"), defective
+    model, (photo, mask) = nf.train(parts / "train", epochs=12), defective
     result = exact(model, photo)
     assert (result.verdict, exact(model, fibres(300, 0, SHAPE)[0]).verdict) == ("defect", "good")
     assert distance_to(mask, np.unravel_index(result.heatmap.argmax(), SHAPE)) < 12
