@@ -175,7 +175,7 @@ def test_a_model_that_learnt_from_drafts_works_in_floats_and_exports(
     parts, defective, tmp_path, monkeypatch
 ):
     monkeypatch.delenv("NAPARI_FCDD_PRECISION")
-    model, (photo, mask) = nf.train(parts / "train", epochs=12), defective
+    model, (photo, mask) = nf.train(parts / "train"), defective
     result = exact(model, photo)
     assert (result.verdict, exact(model, fibres(300, 0, SHAPE)[0]).verdict) == ("defect", "good")
     assert distance_to(mask, np.unravel_index(result.heatmap.argmax(), SHAPE)) < 12

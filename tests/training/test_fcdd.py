@@ -104,12 +104,11 @@ def test_held_out_scores_do_not_flatter_a_head_that_memorises(tmp_path):
     assert 0.2 < np.mean(np.subtract.outer(scores.defective, scores.good) > 0) < 0.8
 
 
-def test_a_second_training_fits_only_the_head_and_repeats_the_first(parts, monkeypatch):
+def test_a_second_training_fits_only_the_head_and_repeats_the_first(fcdd, parts, monkeypatch):
     before = sorted(parts.rglob("*"))
-    first = nf.train(parts / "train", epochs=3)
     monkeypatch.setattr(Encoder, "features", None)
-    again = nf.train(parts / "train", epochs=3)
-    assert again.header.calibration == first.header.calibration
+    again = nf.train(parts / "train")
+    assert again.header.calibration == fcdd.header.calibration
     assert sorted(parts.rglob("*")) == before
 
 
