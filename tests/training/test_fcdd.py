@@ -10,7 +10,7 @@ from support import SHAPE, distance_to, noise, peak, save
 
 import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
-from napari_fcdd.demo import fibres
+from napari_fcdd.demo import fibres, write_fibres
 from napari_fcdd.models.device import device
 from napari_fcdd.models.encoder import Encoder
 from napari_fcdd.models.heads import MEMBERS, pseudo_huber
@@ -202,6 +202,20 @@ def test_the_seed_alone_decides_the_model_and_the_callers_numbers_go_on(parts):
         thresholds.append(nf.train(parts / "train", epochs=1).threshold)
         assert torch.equal(torch.rand(3, device=device()), expected)
     assert thresholds[0] == thresholds[1]
+
+
+def test_a_full_cache_trains_the_same_model(tmp_path, monkeypatch, request):
+    threads = torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(threads))
+    torch.set_num_threads(1)  # else a feature's last bit depends on who computes it
+    write_fibres(tmp_path / "parts", 1, (96, 128), defects=1)
+    monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE", 4)
+    monkeypatch.setenv("NAPARI_FCDD_CACHE", str(tmp_path / "cache"))
+    weights = []
+    for gigabytes in ("0", "1"):
+        monkeypatch.setenv("NAPARI_FCDD_CACHE_GB", gigabytes)
+        weights.append(nf.train(tmp_path / "parts", epochs=1).network.head.weight)
+    assert torch.equal(*weights)
 
 
 def test_grey_saved_as_colour_trains_the_same_model(tmp_path, monkeypatch):

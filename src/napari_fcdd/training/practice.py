@@ -3,6 +3,7 @@
 import functools
 import math
 from collections import defaultdict
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -114,8 +115,9 @@ def _damaged(store: FeatureStore, source: Piece, copy: int, seed: int) -> Piece:
     crop, network = _Crop.around(store, source, source.labels.sound, rng), store.network
 
     def compute() -> Tensors:
-        lit = synthetic.relit(crop.read(), _DAMAGED_LIGHT, rng)
-        pixels, mask = synthetic.add_defects(lit, rng)
+        same = deepcopy(rng)  # a full cache calls this again, and the labels must still fit
+        lit = synthetic.relit(crop.read(), _DAMAGED_LIGHT, same)
+        pixels, mask = synthetic.add_defects(lit, same)
         damaged = Prepared.of(pixels)
         defect = replace(damaged.geometry, grid=network.grid).coverage(mask, crop.shape)
         return store.of_crop(damaged) | {"defect": torch.from_numpy(defect)}
@@ -135,7 +137,7 @@ def _varied(store: FeatureStore, source: Piece, copy: int) -> Piece:
 
     def compute() -> Tensors:
         pixels = np.flip(crop.read(), _MIRRORS[copy])
-        return store.of_crop(Prepared.of(synthetic.relit(pixels, _VARIED_LIGHT, rng)))
+        return store.of_crop(Prepared.of(synthetic.relit(pixels, _VARIED_LIGHT, deepcopy(rng))))
 
     key = crop.item.key, synthetic.VERSION, "varied", copy, repr(crop.window)
     entry = store.entry(key, compute)
