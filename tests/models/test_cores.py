@@ -56,8 +56,11 @@ def test_a_batch_scores_as_single_predictions_do(kind, request, parts, tmp_path)
         assert float(row["score"]) == pytest.approx(alone, rel=1e-3, abs=1e-5)
 
 
-def test_training_side_by_side_finds_the_same_features(fcdd, parts, tmp_path, monkeypatch):
+def test_training_side_by_side_finds_the_same_features_and_repeats(
+    fcdd, parts, tmp_path, monkeypatch
+):
     monkeypatch.setenv("NAPARI_FCDD_CACHE", str(tmp_path))
     monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE", 8)
     again = nf.train(parts / "train", epochs=1)
     np.testing.assert_allclose(again.exemplars, fcdd.exemplars, atol=1e-5)
+    assert nf.train(parts / "train", epochs=1).header.held_out == again.header.held_out

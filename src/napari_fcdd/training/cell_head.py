@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from contextlib import closing
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from napari_fcdd.models import tiling
+from napari_fcdd.models.cores import side_by_side, tracked
 from napari_fcdd.models.device import fast_precision
 from napari_fcdd.models.heads import MEMBERS, CellHead, Features
 from napari_fcdd.progress import Listener, Progress, track
@@ -78,18 +80,22 @@ class CellTrainer:
             self._mine(changed, listener, sample=round_ == 1, shift=round_)
             self._descend(part, steps, listener)
 
-    @torch.no_grad()
     def held_out_maps(self, listener: Listener) -> Iterator[tuple[Piece, Tensor]]:
         """Each piece's map under the member that never trained on it.
 
         The false alarms in these maps are kept for the next update.
         """
-        for piece, features in self._load(
-            list(self._known.values()), "Choosing the threshold", listener
-        ):
+
+        @torch.no_grad()
+        def held_out(piece: Piece) -> Tensor:
+            features = self._described(piece)
             heat = self._map(features, piece.fold)
             self._pools.search(piece, features, heat, suspects=True)
-            yield piece, heat
+            return heat
+
+        pieces = list(self._known.values())
+        with closing(side_by_side(held_out, pieces, _small)) as maps:
+            yield from zip(track(pieces, "Choosing the threshold", listener), maps, strict=True)
 
     @torch.no_grad()
     def _fit_to_sound_cells(self, pieces: list[Piece], listener: Listener) -> None:
@@ -122,31 +128,34 @@ class CellTrainer:
             head.context_scale(context[order]), fold[order].to(context.device), MEMBERS
         )
 
-    def _load(
-        self, pieces: list[Piece], stage: str, listener: Listener
-    ) -> Iterator[tuple[Piece, Features]]:
-        """Each piece, with its context described as if the piece had never been seen."""
-        for piece in track(pieces, stage, listener):
-            features = piece.features()
-            if piece.key not in self._novelty:
-                with fast_precision():
-                    self._novelty[piece.key] = self._head.novelty_of(features.context, piece.fold)
-            context = self._head.describe(features.context, self._novelty[piece.key])
-            yield piece, replace(features, context=context)
+    def _described(self, piece: Piece) -> Features:
+        """The piece's features, with its context described as if it had never been seen."""
+        features = piece.features()
+        if piece.key not in self._novelty:
+            with fast_precision():
+                self._novelty[piece.key] = self._head.novelty_of(features.context, piece.fold)
+        context = self._head.describe(features.context, self._novelty[piece.key])
+        return replace(features, context=context)
 
-    @torch.no_grad()
     def _mine(self, pieces: list[Piece], listener: Listener, *, sample: bool, shift: int) -> None:
         """`shift` picks the member that searches. With 0, novelty stands in for it."""
-        for piece, features in self._load(pieces, "Looking for false alarms", listener):
-            if sample:
-                self._pools.sample(piece, features)
+
+        @torch.no_grad()
+        def mine(piece: Piece) -> None:
+            features = self._described(piece)
+            self._pools.gather(piece, features)
             if piece.synthetic:
-                continue
+                return
             if shift:
                 heat = self._map(features, (piece.fold + shift) % MEMBERS)
             else:
                 heat = tiling.resample(features.context[:, -1:], features.rows, features.columns)
             self._pools.search(piece, features, heat.cpu(), suspects=bool(shift))
+
+        if sample:
+            for piece in track(pieces, "Sampling cells", listener):
+                self._pools.sample(piece)
+        tracked(mine, pieces, _small, "Looking for false alarms", listener)
 
     def _map(self, features: Features, member: int) -> Tensor:
         with fast_precision():
@@ -182,6 +191,10 @@ class CellTrainer:
             self._optimiser.step()
             if step % 5 == 4:
                 listener(Progress("Training", step + 1, total, loss.item()))
+
+
+def _small(piece: Piece) -> bool:
+    return piece.item is None or piece.item.small
 
 
 def _losses(kind: Kind, anomaly: Tensor) -> Tensor:

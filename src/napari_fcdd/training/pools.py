@@ -46,30 +46,39 @@ class _Sampled:
     """Rows are (count, cells in a row, inputs), in half precision."""
 
     piece: Piece
+    drawn: dict[Kind, Tensor] = field(default_factory=dict)  # cells that are yet to be gathered
     rows: dict[Kind, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
     suspects: tuple[Tensor, Tensor] | None = None  # their heat, and their rows
 
 
 class Pools:
+    """Only `sample` draws random numbers, so pieces may be gathered and searched side by side."""
+
     def __init__(self, head: CellHead, pieces: int) -> None:
         self._head = head
         self._quota = max(8, min(_POOLED_CELLS // pieces, 512))
         self._sampled: dict[Hashable, _Sampled] = {}
 
-    def sample(self, piece: Piece, features: Features) -> None:
+    def sample(self, piece: Piece) -> None:
         """Draw a piece's sound and defective cells, in place of any drawn from it before."""
-        rows = self._sampled[piece.key] = _Sampled(piece)
+        sampled = self._sampled[piece.key] = _Sampled(piece)
         if (sound := _surely_sound(piece)).any():
-            cells = draw(sound * _sound_weights(piece), self._quota)
-            rows.rows[ORDINARY].append(self._rows(features, cells))
+            sampled.drawn[ORDINARY] = draw(sound * _sound_weights(piece), self._quota)
         if piece.labels.defect.any():
             share = 1 if piece.synthetic else _share(piece.labels.defect)
             cells = draw(_defect_weights(piece), int(share * min(128, 2 * self._quota)))
-            rows.rows[SYNTHETIC if piece.synthetic else MARKED].append(self._rows(features, cells))
+            sampled.drawn[SYNTHETIC if piece.synthetic else MARKED] = cells
             if piece.synthetic:  # ranking its edges would weaken the response to real defects
                 return
             if len(pairs := edge_pairs(piece.labels, min(32, self._quota))):
-                rows.rows[EDGE].append(self._rows(features, pairs))
+                sampled.drawn[EDGE] = pairs
+
+    def gather(self, piece: Piece, features: Features) -> None:
+        """Add the cells that were drawn since the last time."""
+        sampled = self._sampled[piece.key]
+        for kind, cells in sampled.drawn.items():
+            sampled.rows[kind].append(self._rows(features, cells))
+        sampled.drawn.clear()
 
     def search(self, piece: Piece, features: Features, heat: Tensor, *, suspects: bool) -> None:
         """Add the sound cells that are hottest and, with `suspects`, the unknown ones."""
