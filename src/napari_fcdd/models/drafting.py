@@ -14,7 +14,7 @@ from napari_fcdd.models.fast_convolution import WideConv2d
 from napari_fcdd.models.integers import FULL, Bytes, Convolution, Form
 from napari_fcdd.models.trunk import Trunk
 
-_MID_GREY = 114  # near every backbone's mean, so that little cancels in the first layer
+_MID_GREY = 114  # pads the image; near every backbone's mean, so that little is left to correct
 _LEAST_SPREAD = 2.5  # steps; the error is then a fifth of the spread
 _MOST_ERROR = 0.07  # of the spread, on the test pattern; photos give up to twice as much
 
@@ -139,7 +139,7 @@ def _paired_pixels(layer: nn.Conv2d, pixels: Tensor) -> Bytes:
     counts = torch.full(shape, _MID_GREY, dtype=torch.uint8)
     image = counts[:, top : top + height, left : left + width].permute(0, 3, 1, 2)
     image[:, :-1], image[:, -1] = (pixels[..., : image.shape[3]] * FULL).round_(), FULL
-    return Bytes(counts.view(*shape[:2], pairs, -1).permute(0, 3, 1, 2), 1 / FULL, _MID_GREY)
+    return Bytes(counts.view(*shape[:2], pairs, -1).permute(0, 3, 1, 2), 1 / FULL)
 
 
 def _paired_layer(layer: nn.Conv2d, trunk: Trunk, *, grey: bool) -> Convolution:
@@ -148,6 +148,7 @@ def _paired_layer(layer: nn.Conv2d, trunk: Trunk, *, grey: bool) -> Convolution:
     offset = (weight * (_MID_GREY - FULL * trunk.mean)).sum(dim=1, keepdim=True)
     weight = weight.sum(dim=1, keepdim=True) if grey else weight
     weight = torch.cat([weight, offset / (FULL - _MID_GREY)], dim=1)
+    bias = (0 if layer.bias is None else layer.bias) - weight.sum(dim=(1, 2, 3)) * _MID_GREY / FULL
     weight = functional.pad(weight, (0, -weight.shape[3] % across)).unflatten(3, (-1, across))
     weight = weight.permute(0, 4, 1, 2, 3).flatten(1, 2)
-    return Convolution(weight, layer.bias, Form((down, 1), (0, 0)), _MID_GREY)
+    return Convolution(weight, bias, Form((down, 1), (0, 0)))

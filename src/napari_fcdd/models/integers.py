@@ -15,11 +15,10 @@ _FINEST_STEP = 2.0**-20
 
 @dataclass(frozen=True)
 class Bytes:
-    """Channels-last (N, C, H, W) `counts` that stand for `(counts - zero) * step`."""
+    """Channels-last (N, C, H, W) `counts` that stand for `counts * step`."""
 
     counts: Tensor
     step: float
-    zero: int = 0
 
     @classmethod
     def of(cls, rectified: Tensor) -> Bytes:
@@ -52,14 +51,14 @@ class Form(NamedTuple):
 
 
 class Convolution:
-    def __init__(self, weight: Tensor, bias: Tensor | None, form: Form, zero: int = 0) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, form: Form) -> None:
         steps = _widest_pairs(weight).clamp(min=1e-12) / 126
         # Rounding the running sum keeps each kernel's answer to an even brightness.
         totals = (weight / steps).flatten(2).cumsum(2).round()
         counts = totals.diff(prepend=0 * totals[..., :1]).reshape(weight.shape)
         self._lost = (weight - counts * steps).sum(dim=(2, 3))
         counts, steps = counts.to(torch.int8).contiguous(), steps.flatten()
-        packed = torch.ops.onednn.qconv_prepack(counts, steps, 1, zero, *form)
+        packed = torch.ops.onednn.qconv_prepack(counts, steps, 1, 0, *form)
         self._weight = packed, steps, torch.zeros(len(steps), dtype=torch.long)
         self._bias = torch.zeros(len(steps)) if bias is None else bias.detach()
         self._form, self._last_step = form, 2.0**-6
@@ -84,8 +83,8 @@ class Convolution:
     def _run(self, values: Bytes, plus: Bytes | None, then: str, step: float | None) -> Tensor:
         bias = self._bias
         if self._form.groups == 1:  # make up for the weights' rounding, on the mean input
-            bias = bias + self._lost @ (values.sample().mean(dim=0) - values.zero) * values.step
-        given = values.counts, values.step, values.zero, *self._weight
+            bias = bias + self._lost @ values.sample().mean(dim=0) * values.step
+        given = values.counts, values.step, 0, *self._weight
         wanted = bias, *self._form, step or 1.0, 0, None if step else torch.float32
         if plus is None:
             return torch.ops.onednn.qconv_pointwise(*given, *wanted, then, [], "")
