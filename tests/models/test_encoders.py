@@ -1,4 +1,5 @@
 import functools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -169,15 +170,17 @@ def test_three_channels_are_taken_for_grey_only_if_every_pixel_is():
     assert Prepared.of(pixels).plainest().pixels.shape[2] == 3
 
 
+@pytest.mark.parametrize("onednn", sorted({False, torch.backends.mkldnn.is_available()}))
 @given(st.integers(1, 70), st.integers(1, 40), st.integers(1, 40), st.booleans())
-def test_a_projection_equals_numpys_product(count, inputs, outputs, transposed):
+def test_a_projection_equals_numpys_product(onednn, count, inputs, outputs, transposed):
     rng = np.random.default_rng(count)
     rows, weight, bias = (
         rng.normal(size=shape).astype(np.float32)
         for shape in ((count, inputs), (inputs, outputs), outputs)
     )
     laid_out = (np.asfortranarray(part) if transposed else part for part in (rows, weight))
-    found = fast_convolution.project(*map(torch.from_numpy, (*laid_out, bias)))
+    with mock.patch.object(fast_convolution, "_PREFERS_ONEDNN", onednn):
+        found = fast_convolution.project(*map(torch.from_numpy, (*laid_out, bias)))
     assert found.numpy() == pytest.approx(rows @ weight + bias, abs=1e-4)
 
 
@@ -190,8 +193,9 @@ def test_a_banded_product_equals_the_full_one(rows, columns, reach):
     assert found.numpy() == pytest.approx(weights @ values)
 
 
-@pytest.mark.skipif(not fast_convolution._HAS_ONEDNN, reason="oneDNN is not used here")
-def test_one_members_weights_do_not_fall_to_onednns_reference_kernel(capfd):
+@pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="needs x86")
+def test_one_members_weights_do_not_fall_to_onednns_reference_kernel(capfd, monkeypatch):
+    monkeypatch.setattr(fast_convolution, "_PREFERS_ONEDNN", True)
     weight = torch.randn(40, 4, 16)[:, 1]
     with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
         fast_convolution.project(torch.randn(30, 40), weight)

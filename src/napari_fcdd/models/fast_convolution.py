@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
+_PREFERS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX512" in get_cpu_capability()
 _LEAST_CHANNELS = 256
 _DENSE_WEIGHTS = 10_000_000
 _LEAST_CELLS = 190  # with fewer, reading the larger kernel costs more than it saves
@@ -30,9 +30,12 @@ _INPUT, _KERNEL, _OUTPUT = (
 
 
 def project(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`rows @ weight + bias`, a 1×1 convolution. On AMD's cores oneDNN is twice as fast at it."""
+    """`rows @ weight + bias`, a 1×1 convolution.
+
+    On AMD's cores oneDNN can be twice as fast at it, but with AVX2 alone it is slower.
+    """
     learning = torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad)
-    if learning or not _HAS_ONEDNN or not _plainly_on_cpu(rows):
+    if learning or not _PREFERS_ONEDNN or not _plainly_on_cpu(rows):
         return functional.linear(rows, weight.T, bias)
     # A weight with gaps would get oneDNN's reference kernel, which is a thousand times as slow.
     return torch.ops.mkldnn._linear_pointwise(rows, weight.T.contiguous(), bias, "none", [], "")
