@@ -55,18 +55,26 @@ def find_regions(
     groups, _ = scipy.ndimage.label(warm, _TOUCHING)
     extents = scipy.ndimage.find_objects(groups)
     regions, own = [], np.zeros_like(cells)
+
+    def rendered(
+        values: NDArray[np.float32], extent: Window, window: Window
+    ) -> NDArray[np.float32]:
+        own[extent] = values
+        pixels = geometry.render(own, window)
+        own[extent] = 0
+        return pixels
+
     for group in np.unique(groups[cells > level]):
         extent = extents[group - 1]
         window = _source_window(extent, cells.shape, geometry)
         step = math.ceil(math.sqrt(math.prod(s.stop - s.start for s in window) / _MOST_RENDERED))
         rows, columns = (slice(span.start, span.stop, step) for span in window)
-        heat, warmth = (whole[extent] * (groups[extent] == group) for whole in (cells, raised))
-        rendered = []
-        for values in (heat, warmth, scipy.ndimage.maximum_filter(heat, _CREST)):
-            own[extent] = values
-            rendered.append(geometry.render(own, (rows, columns)))
-        own[extent] = 0
-        for mask, box, peak in _outlines(level, *rendered):
+        inside, area = groups[extent] == group, (extent, (rows, columns))
+        values = cells[extent] * inside
+        heat = rendered(values, *area)
+        warmth = rendered(raised[extent] * inside, *area) if broad else heat
+        crest = rendered(scipy.ndimage.maximum_filter(values, _CREST), *area)
+        for mask, box, peak in _outlines(level, heat, warmth, crest):
             top, left = rows.start + box[0].start * step, columns.start + box[1].start * step
             mask = mask.repeat(step, 0).repeat(step, 1)[: rows.stop - top, : columns.stop - left]
             regions.append(_measure(mask, peak, (top, left), pixel_size))
