@@ -1,5 +1,6 @@
 import math
 import shutil
+from unittest import mock
 
 import huggingface_hub
 import numpy as np
@@ -13,11 +14,16 @@ from napari_fcdd.data.images import read_image
 from napari_fcdd.demo import fibres, write_fibres
 from napari_fcdd.models.device import device
 from napari_fcdd.models.encoder import Encoder
+from napari_fcdd.models.fcdd import Fcdd
 from napari_fcdd.models.heads import MEMBERS, pseudo_huber
 from napari_fcdd.training import paper_head
 from napari_fcdd.training.cache import Cache
 from napari_fcdd.training.judging import Judge
 from napari_fcdd.training.losses import defect_loss, map_loss
+
+
+def stored_bytes(cache):
+    return sum(path.stat().st_size for path in cache.rglob("features/*"))
 
 
 def test_the_map_and_the_loss_equal_hand_calculations():
@@ -112,6 +118,23 @@ def test_a_second_training_fits_only_the_head_and_repeats_the_first(fcdd, parts,
     assert sorted(parts.rglob("*")) == before
 
 
+def test_the_usual_cap_rises_for_a_large_training_until_the_next(tmp_path, monkeypatch):
+    write_fibres(tmp_path / "parts", 6, (192, 256), defects=0)
+    monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE_ALONE", 1)
+    monkeypatch.setattr("napari_fcdd.training.cache._USUAL_CAP", 100_000)
+    monkeypatch.setenv("NAPARI_FCDD_CACHE", str(tmp_path))
+    monkeypatch.delenv("NAPARI_FCDD_CACHE_GB", raising=False)
+    with mock.patch.object(Fcdd, "features", autospec=True, side_effect=Fcdd.features) as features:
+        nf.train(tmp_path / "parts/good", epochs=1)
+    assert features.call_count == 6 + 1
+    Cache().record("a new stroke", bool, lambda: True)
+    assert stored_bytes(tmp_path) > 1_500_000
+    cache = Cache()
+    cache.expect(0)
+    cache.record("a small training", bool, lambda: True)
+    assert stored_bytes(tmp_path) <= 100_000
+
+
 def test_the_cache_keeps_its_cap_and_mends_damage(tmp_path, monkeypatch):
     monkeypatch.setenv("NAPARI_FCDD_CACHE", str(tmp_path))
     monkeypatch.setenv("NAPARI_FCDD_CACHE_GB", "0.0001")
@@ -126,7 +149,7 @@ def test_the_cache_keeps_its_cap_and_mends_damage(tmp_path, monkeypatch):
     assert [get(first, key)[0] for key in (1.0, 2.0, 3.0, 1.0, 2.0, 3.0)] == [1, 2, 3, 1, 2, 3]
     assert computed == [1, 2, 3, 3]  # a job never evicts its own entries
     get(Cache(), 3.0)
-    assert sum(path.stat().st_size for path in tmp_path.rglob("features/*")) < 100_000
+    assert stored_bytes(tmp_path) < 100_000
     for path in tmp_path.rglob("features/*"):
         path.write_bytes(path.read_bytes()[:-4] + b"oops")
     assert (get(Cache(), 3.0) == 3).all()

@@ -27,7 +27,7 @@ Tensors = dict[str, Tensor]
 _adapter: Callable[[type], Any] = functools.cache(TypeAdapter)
 
 _VERSION = 2  # raise it when the same inputs would give other features
-_DEFAULT_GIGABYTES = 10
+_USUAL_CAP = 10e9  # bytes
 _verified: set[tuple[Path, int, int]] = set()
 
 
@@ -42,7 +42,8 @@ class Cache:
     def __init__(self, spare: float = 0) -> None:
         self._folder = cache_folder() / "features"
         self._evictable: dict[str, int] = {}
-        self._room = 0.0
+        self._chosen = os.environ.get("NAPARI_FCDD_CACHE_GB")
+        self._used = self._cap = self._half_disk = 0.0
         self._guard = threading.Lock()
         with suppress(OSError):  # without a usable folder, training is only slower
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -50,9 +51,14 @@ class Cache:
                 entries = sorted((f.stat().st_atime, f.name, f.stat().st_size) for f in files)
             latest = time.time() - spare if spare else math.inf
             self._evictable = {name: size for read, name, size in entries if read < latest}
-            used = sum(size for *_, size in entries)
-            cap = float(os.environ.get("NAPARI_FCDD_CACHE_GB", _DEFAULT_GIGABYTES)) * 1e9
-            self._room = min(cap, (shutil.disk_usage(self._folder).free + used) / 2) - used
+            self._used = sum(size for *_, size in entries)
+            self._half_disk = (shutil.disk_usage(self._folder).free + self._used) / 2
+        self.expect(self._used)  # what a large training left stays until the next one
+
+    def expect(self, size: float) -> None:
+        """Unless the user has chosen a cap, it rises to the `size` in bytes that a job needs."""
+        wanted = float(self._chosen) * 1e9 if self._chosen else max(_USUAL_CAP, size)
+        self._cap = min(wanted, self._half_disk)
 
     def get(self, key: object, compute: Callable[[], Tensors]) -> Tensors:
         """The tensors stored under `repr(key)`, computing them if they are absent or damaged."""
@@ -79,13 +85,13 @@ class Cache:
     def _write(self, path: Path, tensors: Tensors) -> None:
         size = sum(tensor.nbytes for tensor in tensors.values()) + 1024
         with self._guard:
-            while self._room < size and self._evictable:
+            while self._used + size > self._cap and self._evictable:
                 oldest = next(iter(self._evictable))
-                self._room += self._evictable.pop(oldest)
+                self._used -= self._evictable.pop(oldest)
                 (self._folder / oldest).unlink(missing_ok=True)
-            if self._room < size:
+            if self._used + size > self._cap:
                 return
-            self._room -= size
+            self._used += size
         with replacing(path, durable=False) as scratch:
             safetensors.torch.save_file(tensors, scratch, {"crc": checksum(tensors)})
         _verified.add(_identity(path))

@@ -1,6 +1,7 @@
 """An FCDD's features, computed once per image and kept in the cache."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import torch
@@ -17,6 +18,7 @@ from napari_fcdd.training.items import Item
 Entry = Callable[[], Tensors]
 
 _HALF_MAX = torch.finfo(torch.float16).max
+_ROOM = 2  # times the detail features: for the context and the practice crops too
 
 
 class FeatureStore:
@@ -31,6 +33,12 @@ class FeatureStore:
         grids = [(e.grid, list(e.trunk.outputs)) for e in (network.detail, network.context) if e]
         self._drafts = network.detail.draft_type()
         self.identity = checksum(encoders), grids, network.surround, self._drafts
+
+    def expect(self, items: list[Item]) -> None:
+        """Ask for room, since each of a training's six passes recomputes what does not fit."""
+        detail = self.network.detail
+        cells = sum(math.prod(detail.shape(item.geometry.size)) for item in items)
+        self._cache.expect(_ROOM * cells * detail.channels * torch.float16.itemsize)
 
     def entry(self, key: tuple[object, ...], compute: Entry) -> Entry:
         """Gives the stored tensors, which are recomputed should the cache have dropped them."""

@@ -71,6 +71,7 @@ def real_pieces(
     """The blocks of which anything is known, and each image's embedding."""
     stage, items = "Computing features", survey.items
     report = on_this_thread(listener)
+    store.expect(items)
 
     def of_image(done: int) -> tuple[list[Piece], NDArray[np.float32]]:
         tick = functools.partial(report, Progress(stage, done, len(items)))
