@@ -45,6 +45,13 @@ def test_every_plane_of_a_lazy_series_is_read_off_the_main_thread(
     inspected.wait_for_regions()
     assert [int(count) for count in form.planes.to_dict("list")["regions"]] == [0, 1] * 2
 
+    other_job = threading.Event()
+    inspected.workspace.runner.run_here(lambda _: other_job.wait(10), lambda _: None)
+    inspected.workspace.set_threshold(Threshold(value=0))
+    inspected.qtbot.waitUntil(lambda: form.summary.value == "4 defect")
+    other_job.set()
+    inspected.wait()
+
 
 def test_sizes_come_from_the_file_or_are_typed(ui, fcdd_file, defective, tmp_path, monkeypatch):
     tifffile.imwrite(tmp_path / "a.tif", defective[0], resolution=(2500, 2500), resolutionunit=3)

@@ -21,6 +21,7 @@ class StackForm(widgets.Container):
         self._workspace = workspace = page.workspace
         self.results: dict[Source, Result] = {}
         self._outlines: Vectors | None = None
+        self._complete = False
         self.run = page.action("Inspect every plane", "Of the selected stack.", self._run)
         self.summary, self.planes = text(), table()
         self.planes.tooltip = "Click a row to go to the plane."
@@ -34,7 +35,7 @@ class StackForm(widgets.Container):
     def forget(self) -> None:
         self._measuring.drop()
         self.results, self._outlines, self.summary.value = {}, None, ""
-        self.planes.visible = False
+        self.planes.visible = self._complete = False
         self._workspace.overlays.clear(self)
 
     def _run(self) -> None:
@@ -61,6 +62,7 @@ class StackForm(widgets.Container):
     def _show(self) -> None:
         workspace, first = self._workspace, next(iter(self.results))
         assert workspace.model
+        self._complete = True
         if workspace.model.header.has_map:
             workspace.overlays.hide_maps()
             heat = layers.stack_panel(self.results, workspace.model.header.display_range)
@@ -71,7 +73,7 @@ class StackForm(widgets.Container):
         self._judge()
 
     def _judge(self) -> None:
-        if not self.results or self._workspace.runner.busy:
+        if not self._complete:
             return
         if (threshold := self._workspace.threshold) is not None:
             self.results = {source: result.at(threshold) for source, result in self.results.items()}
