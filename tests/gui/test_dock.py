@@ -220,8 +220,12 @@ def test_explainers_side_by_side_then_stacked(inspected, cnn, defective, tmp_pat
     page.mask.value = truth = viewer.add_labels(defective[1].astype(np.uint8))
     page.methods.boxes["occlusion"].value = False
     page.models.boxes["fibres (FCDD resnet18)"].value = True
-    for _ in range(2):  # the second run replaces the first
-        inspected.press(page.compare)
+    selections = []
+    viewer.layers.selection.events.active.connect(selections.append)
+    inspected.press(page.compare)
+    assert not selections
+    inspected.press(page.compare)  # the second run replaces the first
+    assert viewer.layers.selection.active is truth
     grid = viewer.canvas.grid
     cells = [[viewer.layers[i] for i in at] for _, at in grid.iter_viewboxes(viewer.layers) if at]
     assert [len(cell) for cell in cells] == [1, 2, 2, 2, 2]

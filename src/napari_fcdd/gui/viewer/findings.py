@@ -50,9 +50,8 @@ class Findings:
         above = self._overlays.viewer.layers.index(source.layer) + 1
         painted_on = any(isinstance(o, Labels) for o in self._overlays.on(source.layer))
         at = above if painted_on else None
-        with self._overlays.selection_kept():
-            self._overlays.add(self, heat.layer, source, heat.zoom, heat.first, at)
-            self._overlays.add(self, self._outlines, source)
+        self._overlays.add(self, heat.layer, source, heat.zoom, heat.first, at)
+        self._overlays.add(self, self._outlines, source)
         self._fit_line_width()
 
     def draw_borders(

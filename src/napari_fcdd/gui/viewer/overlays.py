@@ -38,7 +38,6 @@ class Overlays:
         self.viewer = viewer
         self._links: dict[Layer, _Link] = {}
         self._reopened: dict[Layer, Any] = {}
-        self._keeping_selection = False
         viewer.layers.events.removed.connect(self._forget)
 
     def selected_source(self) -> Source:
@@ -96,15 +95,23 @@ class Overlays:
         self._links[layer] = _Link(group, source, zoom, first)
         for name in _TRANSFORMS:
             getattr(source.layer.events, name).connect(self._follow)
-        with self.selection_kept():
-            self.viewer.layers.insert(len(self.viewer.layers) if at is None else at, layer)
+        layers = self.viewer.layers
+        # Else napari selects the new layer, and rebuilds its controls to go there and back.
+        layers._activate_on_insert = False
+        try:
+            layers.insert(len(layers) if at is None else at, layer)
+        finally:
+            layers._activate_on_insert = True
 
     def clear(self, *groups: object) -> None:
         """In one go, since napari collects all garbage after each removal."""
         if layers := [layer for group in groups for layer in self.of(group)]:
-            with self.selection_kept(), self.viewer.layers.batched_update():
+            selected = self.viewer.layers.selection.active
+            with self.viewer.layers.batched_update():
                 for layer in layers:
                     self.viewer.layers.remove(layer)
+            if selected is not None and self.has(selected):
+                self.viewer.layers.selection.active = selected
 
     def hide_maps(self, but: Container[Layer] = ()) -> None:
         """Make way for another map, which would mix with these."""
@@ -155,18 +162,6 @@ class Overlays:
         """One grid cell's size in screen pixels, along the world's axes."""
         canvas = self.viewer.canvas
         return np.divide(canvas.size, canvas.grid.actual_shape(self.viewer.layers))[self._order()]
-
-    @contextmanager
-    def selection_kept(self) -> Iterator[None]:
-        """Napari selects each new layer. Selecting is slow, so only the outermost use goes back."""
-        layers, outermost = self.viewer.layers, not self._keeping_selection
-        selected, self._keeping_selection = layers.selection.active, True
-        try:
-            yield
-        finally:
-            self._keeping_selection = not outermost
-        if outermost and selected is not None and self.has(selected):
-            layers.selection.active = selected
 
     def _follow(self) -> None:
         for layer, link in self._links.items():
