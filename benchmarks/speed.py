@@ -121,10 +121,12 @@ def huge_file():
 
 def huge():
     model, path = trained("fabric"), huge_file()
-    frames = sorted(sides("fabric")[2].glob("*/*"))[::6]
-    usual = per_image(model, frames, "--maps")
-    start_up = predicting(model, frames[:1], "--maps")[0] - usual
+    # About as many pixels, before and after, since a shared machine's speed drifts.
+    frames = sorted(sides("fabric")[2].glob("*/*"))
+    before = per_image(model, frames[::2], "--maps")
     elapsed, memory = predicting(model, [path], "--maps")
+    usual = (before + per_image(model, frames[1::2], "--maps")) / 2
+    start_up = predicting(model, frames[:1], "--maps")[0] - usual
     ratio = (elapsed - start_up) / HUGE_SIDE**2 / (usual / (2590 * 1942))
     figures = {"s": elapsed, "gb": memory, "start-up": start_up, "s a frame": usual}
     show("20,000×20,000", figures | {"× a frame's time per pixel": ratio})
