@@ -94,7 +94,7 @@ class CellTrainer:
             return heat
 
         pieces = list(self._known.values())
-        with closing(side_by_side(held_out, pieces, _small)) as maps:
+        with closing(side_by_side(held_out, pieces, lambda piece: piece.small)) as maps:
             yield from zip(track(pieces, "Choosing the threshold", listener), maps, strict=True)
 
     @torch.no_grad()
@@ -155,7 +155,7 @@ class CellTrainer:
         if sample:
             for piece in track(pieces, "Sampling cells", listener):
                 self._pools.sample(piece)
-        tracked(mine, pieces, _small, "Looking for false alarms", listener)
+        tracked(mine, pieces, lambda piece: piece.small, "Looking for false alarms", listener)
 
     def _map(self, features: Features, member: int) -> Tensor:
         with fast_precision():
@@ -191,10 +191,6 @@ class CellTrainer:
             self._optimiser.step()
             if step % 5 == 4:
                 listener(Progress("Training", step + 1, total, loss.item()))
-
-
-def _small(piece: Piece) -> bool:
-    return piece.item is None or piece.item.small
 
 
 def _losses(kind: Kind, anomaly: Tensor) -> Tensor:

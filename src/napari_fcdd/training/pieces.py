@@ -64,6 +64,11 @@ class Piece:
     hidden: bool = False
     synthetic: bool = False
 
+    @property
+    def small(self) -> bool:
+        """A made-up piece is only a crop."""
+        return self.item is None or self.item.small
+
 
 def real_pieces(
     store: FeatureStore, survey: Survey, listener: Listener

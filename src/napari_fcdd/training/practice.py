@@ -54,8 +54,7 @@ def varied_pieces(store: FeatureStore, pieces: list[Piece], listener: Listener) 
 
 def _small(job: tuple[Piece, int]) -> bool:
     """A large source is decoded once for all of its crops, so those are made in turn."""
-    item = job[0].item
-    return bool(item and item.small)
+    return job[0].small
 
 
 def _by_image(pieces: list[Piece]) -> list[list[Piece]]:
