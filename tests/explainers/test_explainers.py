@@ -6,10 +6,11 @@ import pytorch_grad_cam
 import torch
 from captum.attr import Occlusion
 from scipy.stats import spearmanr
-from support import SHAPE, distance_to, export_onnx, noise, peak, save, tiny_classifier
+from support import SHAPE, distance_to, export_onnx, noise, peak, save, tiny_classifier, with_header
 
 import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
+from napari_fcdd.data.polygons import box_corners
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.demo import fibres
 from napari_fcdd.explainers.agreement import deletion_drop
@@ -273,3 +274,38 @@ def test_ranking_over_a_folder(fcdd, parts):
     ranking = nf.rank_explainers(fcdd, parts / "test", limit=2, deletion=False)
     assert (ranking.images, [row["method"] for row in ranking.rows]) == (2, list(METHODS))
     assert ranking.rows[0]["peak_hit"] == 1
+
+
+@pytest.fixture(scope="module")
+def scale_bar_left_out(fcdd):
+    """The model, and a function that burns a scale bar into a photo where it does not inspect."""
+    shape = (256, 640)
+    area = nf.Area(shape=shape, leave_out=[box_corners(-1, 320, 257, 641)])
+
+    def with_bar(photo):
+        photo = photo.copy()
+        photo[200:, 540:], photo[220:230, 550:630] = 0, 255
+        return photo
+
+    return with_header(fcdd, area=area), with_bar
+
+
+def test_what_is_left_out_changes_no_explanation(scale_bar_left_out):
+    model, with_bar = scale_bar_left_out
+    photo = np.hstack([fibres(201, 1, (256, 320))[0], fibres(202, 0, (256, 320))[0]])
+    methods = ["fcdd", "gradcam", "occlusion"]
+    plain, barred = (
+        nf.compare_explainers(model, p, methods, stride=64, fill="blur")
+        for p in (photo, with_bar(photo))
+    )
+    for one, other in zip(plain.explanations, barred.explanations, strict=True):
+        assert_close(one.cells, other.cells, 0.02)
+    assert barred.rows[0]["deletion"] == pytest.approx(plain.rows[0]["deletion"], rel=0.05)
+    assert barred.rows[0]["deletion"] > 1
+
+
+@pytest.mark.parametrize("method", ["gradcam", "occlusion"])
+def test_a_good_part_does_not_glow_for_what_is_left_out(scale_bar_left_out, method):
+    model, with_bar = scale_bar_left_out
+    found = nf.explain(model, with_bar(fibres(202, 0, (256, 640))[0]), method, stride=64)
+    assert np.abs(found.cells).max() < found.limits[1] / 2

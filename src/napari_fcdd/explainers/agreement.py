@@ -16,7 +16,6 @@ from napari_fcdd.data.files import PathLike
 from napari_fcdd.data.geometry import Geometry
 from napari_fcdd.data.images import ImageLike, read_image
 from napari_fcdd.data.masks import read_mask
-from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.data.template import Box
 from napari_fcdd.errors import InputError, UsageError
 from napari_fcdd.evaluation.comparison import Comparison, Scoreboard
@@ -179,7 +178,7 @@ def deletion_drop(subject: Subject, explanation: Explanation) -> float:
             covered[window] = cover(window)
     deleted = [np.where(mask[..., None], covered, pixels) for mask in masks]
     if isinstance(subject.network, Fcdd):
-        scores = [subject.network.read(Prepared.of(image)).outputs for image in deleted]
+        scores = [subject.score_of(image) for image in deleted]
         return float(subject.clean_outputs[0] - np.mean(scores))
     evidence = subject.evidence_of(np.stack([pixels, *deleted]))
     return float(evidence[0] - evidence[1:].mean())

@@ -131,9 +131,7 @@ class FcddLayers:
                 around, whole = tiling.whole(own.shape), tiling.whole(detail.shape)
                 context = network.with_means(own, around, detail, whole, detail.shape[2:])
                 features = replace(features, context=context)
-            cells = network.head(features)
-            gradients = torch.autograd.grad(network.evidence(cells), levels)
-        self._subject.outputs = network.pool(cells.detach()).cpu().double().numpy()
+            gradients = torch.autograd.grad(self._subject.evidence(network.head(features)), levels)
         return {
             prefix: Tap(level.detach(), gradient, encoder.grid)
             for (prefix, encoder), level, gradient in zip(

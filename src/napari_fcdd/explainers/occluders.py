@@ -201,7 +201,7 @@ class _FcddOccluder:
             image, tiling.whole(network.detail.shape(image.shape))
         )
         self._cells = network.head(features)
-        subject.outputs = network.pool(self._cells).cpu().double().numpy()
+        self._clean = subject.evidence(self._cells)
         if isinstance(head := network.head, CellHead):
             self._weight, bias = head.detail_term()
             self._hidden = features.detail[0].permute(1, 2, 0) @ self._weight + bias
@@ -225,9 +225,7 @@ class _FcddOccluder:
                 )
                 for features, (change, window) in zip(detail, changes[0], strict=True):
                     features[:, *window] += change
-                yield (
-                    network.evidence(self._cells) - network.evidence(head(Features(detail)))
-                ).tolist()
+                yield (self._clean - self._subject.evidence(head(Features(detail)))).tolist()
 
     @staticmethod
     def _context_term(head: CellHead, context: Tensor) -> Tensor:
@@ -284,4 +282,5 @@ class _FcddOccluder:
             ]
         )
         self._terms[coarse], self._hidden[window] = terms, hidden
-        return float((self._cells[0, rows, columns] - cells).sum())
+        fall = (self._cells[0, rows, columns] - cells).cpu()
+        return float(fall[self._subject.inspected[rows, columns]].sum())

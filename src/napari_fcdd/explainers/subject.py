@@ -47,7 +47,7 @@ class Subject:
             raise UsageError(f"--target '{target}' is not among this model's classes: {choices}.")
         self._chosen = model.classes.index(target) if target else None
         self._good = model.classes.index(model.header.good) if model.header.good else None
-        self.outputs: NDArray[np.float64] | None = None  # noted by whichever pass runs first
+        self._outputs: NDArray[np.float64] | None = None  # noted by whichever pass runs first
 
     @cached_property
     def pixels(self) -> NDArray[np.float32]:
@@ -56,24 +56,42 @@ class Subject:
     @cached_property
     def reading(self) -> Reading:
         reading = self.network.read(self.image)
-        self.outputs = reading.outputs
+        self._outputs = self._outputs_of(reading)
         return reading
 
-    def evidence(self, logits: Tensor) -> Tensor:
-        """The explained quantity of (N, outputs). The first call is for the clean image."""
-        if self.outputs is None:
-            self.outputs = logits[0].detach().cpu().double().numpy()
-        return (
-            class_evidence(logits, self._good, self._target) if self.is_classifier else logits[:, 0]
-        )
+    @cached_property
+    def inspected(self) -> Tensor:
+        """Which of an FCDD's cells lie in the model's area to inspect. No others count."""
+        assert isinstance(self.network, Fcdd)
+        area, shape = self.model.header.area, self.network.detail.shape(self.image.shape)
+        inside = area.cells(self.image.geometry, shape) if area else np.ones(shape, bool)
+        return torch.from_numpy(inside)
+
+    def evidence(self, found: Tensor) -> Tensor:
+        """The explained quantity of (N, outputs), or of an FCDD's (N, h, w) maps.
+
+        The first call is for the clean image.
+        """
+        if isinstance(self.network, Fcdd):
+            cells = found * self.inspected.to(found.device)
+            self._note(self.network.pool(cells)[:1])
+            return self.network.evidence(cells)
+        self._note(found[0])
+        if self.is_classifier:
+            return class_evidence(found, self._good, self._target)
+        return found[:, 0]
 
     @torch.no_grad()
     def evidence_of(self, images: NDArray[np.float32]) -> Tensor:
         """The explained quantity of (N, H, W, C) inputs, by plain passes."""
         if isinstance(self.network, Fcdd):
-            maps = [self.network.read(Prepared.of(pixels)).cells for pixels in images]
-            return self.network.evidence(torch.from_numpy(np.stack(maps)).double())
+            maps = [self._read(pixels).cells for pixels in images]
+            return self.evidence(torch.from_numpy(np.stack(maps)).double())
         return self.evidence(self.network(torch.cat([as_batch(pixels) for pixels in images]))).cpu()
+
+    def score_of(self, pixels: NDArray[np.float32]) -> float:
+        """An FCDD's score, were these its input."""
+        return float(self._outputs_of(self._read(pixels))[0])
 
     def geometry(self, grid: Grid) -> Geometry:
         return replace(self.image.geometry, grid=grid)
@@ -96,7 +114,20 @@ class Subject:
 
     @property
     def clean_outputs(self) -> NDArray[np.float64]:
-        return self.reading.outputs if self.outputs is None else self.outputs
+        return self._outputs_of(self.reading) if self._outputs is None else self._outputs
+
+    def _note(self, outputs: Tensor) -> None:
+        if self._outputs is None:
+            self._outputs = outputs.detach().cpu().double().numpy()
+
+    def _read(self, pixels: NDArray[np.float32]) -> Reading:
+        return self.network.read(replace(self.image, pixels=pixels, levels=(0, 1)))
+
+    def _outputs_of(self, reading: Reading) -> NDArray[np.float64]:
+        if not isinstance(self.network, Fcdd):
+            return reading.outputs
+        cells = torch.from_numpy(reading.cells) * self.inspected
+        return self.network.pool(cells[None]).double().numpy()
 
     @property
     def _target(self) -> int:
