@@ -37,6 +37,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("NAPARI_FCDD_CACHE") or platformdirs.user_cache_path("napari-fcdd"))
 
 
+def kept_models() -> Path:
+    """Where the window's models lie, saved by the user or not."""
+    return cache_folder() / "models"
+
+
 def is_hidden(path: Path) -> bool:
     """Whether an operating system or a file server left this here."""
     return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir")

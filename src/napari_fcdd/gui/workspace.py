@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from napari.viewer import Viewer
 from qtpy.QtCore import QObject, Signal
 
+from napari_fcdd.data.files import kept_models
 from napari_fcdd.data.result import Result
 from napari_fcdd.errors import FcddError, describe
 from napari_fcdd.gui.process import Later
@@ -20,7 +21,7 @@ from napari_fcdd.gui.viewer.overlays import Overlays
 from napari_fcdd.gui.viewer.source import Source
 from napari_fcdd.header import ModelRef, Threshold
 
-_LISTED_MODELS = 8
+_LISTED_MODELS, _KEPT_MODELS = 8, 40
 
 
 class Workspace(QObject):
@@ -62,7 +63,15 @@ class Workspace(QObject):
         while model.label in [other.label for other in others]:
             model = replace(model, name=f"{name} {next(numbers)}")
         self.models = [*others, model][-_LISTED_MODELS:]
+        self._delete_old_models()
         self.model_changed.emit()
+
+    def _delete_old_models(self) -> None:
+        """Never a listed one, whose file may be its only copy."""
+        old = sorted(kept_models().glob("*.fcdd"))[:-_KEPT_MODELS]
+        for path in set(old) - {model.path for model in self.models}:
+            with suppress(OSError):
+                path.unlink()
 
     def rename_model(self, model: ModelRef) -> None:
         """The current model has moved to another file."""

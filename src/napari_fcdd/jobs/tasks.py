@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from napari_fcdd import demo
 from napari_fcdd.batch.run import predict_files
 from napari_fcdd.data.explanation import Activations, Explanation
-from napari_fcdd.data.files import cache_folder, digest
+from napari_fcdd.data.files import cache_folder, digest, kept_models
 from napari_fcdd.data.geometry import Geometry
 from napari_fcdd.data.images import Image
 from napari_fcdd.data.preprocessing import Prepared, resize
@@ -35,7 +35,6 @@ from napari_fcdd.training import comparing, cross_validation, workflow
 from napari_fcdd.training.fcdd import Memory
 from napari_fcdd.training.judging import Judge
 
-_KEPT_MODELS = 40
 _USUAL_INPUT = (224, 224)
 _MOST_SHRUNK = 8192  # pixels a side; a larger image is thinned out first
 
@@ -60,12 +59,9 @@ def _model(ref: ModelRef) -> Model:
 
 def _keep(model: Model, name: str) -> ModelRef:
     """Give the window a copy of its own, which outlives this process and the user's file."""
-    folder = cache_folder() / "models"
-    path = folder / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{time.time_ns() % 10**9:09}.fcdd"
+    path = kept_models() / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{time.time_ns() % 10**9:09}.fcdd"
     model.save(path)
     _warm(path, model)
-    for old in sorted(folder.glob("*.fcdd"))[:-_KEPT_MODELS]:
-        old.unlink(missing_ok=True)
     return ModelRef(path, model.header, name)
 
 
