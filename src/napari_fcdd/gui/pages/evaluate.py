@@ -1,6 +1,7 @@
 """Evaluate: measure the model on labelled images."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from magicgui import widgets
@@ -10,6 +11,7 @@ from napari_fcdd.gui.controls import Page, fill_table, folded, form, lead, row, 
 from napari_fcdd.gui.pages.data_form import DataForm
 from napari_fcdd.gui.plot import Plot
 from napari_fcdd.gui.workspace import Workspace
+from napari_fcdd.header import ModelRef
 
 if TYPE_CHECKING:
     from napari_fcdd.evaluation.summary import Evaluation
@@ -22,6 +24,7 @@ class EvaluatePage(Page):
         super().__init__(workspace)
         self._training = training
         self.evaluation: Evaluation | None = None
+        self._evaluated: ModelRef | None = None  # cross-validation has models of its own
         self._plots: dict[str, Any] = {}
         self.data = DataForm("test")
         self.evaluate = self.action(
@@ -45,7 +48,7 @@ class EvaluatePage(Page):
             needs_model=False,
         )
         lead(self.evaluate)
-        self.headline = text()
+        self.subject, self.headline = text(), text()
         self.choice = widgets.ComboBox(
             choices=lambda _: list(self._plots), visible=False, tooltip="The plot."
         )
@@ -55,6 +58,7 @@ class EvaluatePage(Page):
             text("Point at labelled images that the model has not trained on."),
             self.data,
             row(self.evaluate, self.report),
+            self.subject,
             self.headline,
             self.choice,
             self.plot,
@@ -63,13 +67,14 @@ class EvaluatePage(Page):
             folded("Too few images? Cross-validate", form(self.folds, self.group), self.cross),
         )
         self.choice.changed.connect(self._draw)
-        workspace.model_changed.connect(self._clear)
-        workspace.threshold_changed.connect(self._clear)
+        workspace.model_changed.connect(self._name_subject)
+        workspace.threshold_changed.connect(self._name_subject)
+        self._name_subject()
 
     def _evaluate(self) -> None:
-        self.workspace.runner.submit(
-            "evaluate", self._show, model=self.workspace.model, **self.data.source()
-        )
+        model = self.workspace.model
+        show = partial(self._show, model=model)
+        self.workspace.runner.submit("evaluate", show, model=model, **self.data.source())
 
     def _cross_validate(self) -> None:
         group = self.group.value.strip() or None
@@ -85,15 +90,20 @@ class EvaluatePage(Page):
                 "report", self.workspace.say_saved, evaluation=self.evaluation, path=path
             )
 
-    def _clear(self) -> None:
-        """The figures were another model's, or another threshold's."""
-        self.evaluation, self.headline.value = None, ""
-        self.choice.visible = self.plot.visible = self.figures.visible = False
+    def _name_subject(self) -> None:
+        """The figures can take minutes, so they outlast a change of model or threshold."""
+        then, now = self._evaluated, self.workspace.model
+        self.subject.visible = bool(then)
+        if then and now:
+            at = f", at threshold {limit.value:.4g}" if (limit := then.header.threshold) else ""
+            outdated = " That is no longer the current one; evaluate again."
+            self.subject.value = f"{then.label}{at}." + outdated * (then.header != now.header)
 
-    def _show(self, evaluation: Evaluation) -> None:
+    def _show(self, evaluation: Evaluation, model: ModelRef | None = None) -> None:
         from napari_fcdd.evaluation import report
 
-        self.evaluation, self._plots = evaluation, report.plots(evaluation)
+        self.evaluation, self._plots, self._evaluated = evaluation, report.plots(evaluation), model
+        self._name_subject()
         self.headline.value = "\n".join([*evaluation.headline(), *evaluation.errors[:3]])
         fill_table(self.figures, ["figure", "value"], list(report.table(evaluation).items()))
         self.choice.reset_choices()
