@@ -10,6 +10,7 @@ import napari_fcdd as nf
 from napari_fcdd.demo import fibres
 from napari_fcdd.gui.controls import Page
 from napari_fcdd.gui.plugin import open_dock
+from napari_fcdd.header import Threshold
 
 
 def test_training_in_the_dock_gives_the_apis_score(
@@ -213,6 +214,31 @@ def test_evaluating_and_inspecting_a_folder(inspected, parts, tmp_path, monkeypa
     assert [review.card(entry).verdict for entry in review.queue] == ["good"] * 4
 
 
+def test_figures_name_the_threshold_that_they_were_measured_at(inspected, fcdd, parts):
+    page, workspace = inspected.steps.evaluate, inspected.workspace
+    own = workspace.model.header.threshold
+    page.data.images.value = parts / "test"
+    page.evaluate.native.click()
+    workspace.set_threshold(Threshold(value=1000))
+    inspected.wait()
+    measured = f"fibres (FCDD resnet18), at threshold {fcdd.threshold:.4g}."
+    assert page.subject.value.startswith(f"{measured} That is no longer the current one")
+    workspace.set_threshold(own)
+    assert page.subject.value == measured
+    assert page.headline.value.startswith("Caught 4 of 4")
+
+
+def test_a_listed_model_outlasts_any_number_of_newer_files(inspected, cnn, tmp_path):
+    first = inspected.workspace.model.path
+    newer = [first.with_name(f"{first.stem}_{number:02}.fcdd") for number in range(45)]
+    for path in newer:
+        path.touch()
+    cnn.save(tmp_path / "spots.fcdd")
+    inspected.load(tmp_path / "spots.fcdd")
+    assert first.exists()
+    assert [path.exists() for path in newer] == [False] * 6 + [True] * 39
+
+
 def test_explainers_side_by_side_then_stacked(inspected, cnn, defective, tmp_path, monkeypatch):
     page, viewer = inspected.steps.explain, inspected.viewer
     cnn.save(tmp_path / "spots.fcdd")
@@ -230,7 +256,8 @@ def test_explainers_side_by_side_then_stacked(inspected, cnn, defective, tmp_pat
     cells = [[viewer.layers[i] for i in at] for _, at in grid.iter_viewboxes(viewer.layers) if at]
     assert [len(cell) for cell in cells] == [1, 2, 2, 2, 2]
     assert all(np.shares_memory(cell[0].data, inspected.source.data) for cell in cells)
-    assert [cell[1].name for cell in cells[2:]] == [
+    assert max(len(line) for cell in cells for line in cell[-1].name.splitlines()) <= 30
+    assert [cell[1].name.replace("\n", " ") for cell in cells[2:]] == [
         "Grad-CAM · spots (CNN resnet18) · 55.4×40.6 px per cell",
         "FCDD map · fibres (FCDD resnet18) · 8 px per cell",
         "Grad-CAM · fibres (FCDD resnet18) · 8 px per cell",

@@ -158,3 +158,17 @@ def test_open_images_start_a_project_and_a_lasso_labels_a_group(ui, photos, fcdd
     form._lasso.onselect(form.points[3] + reach * np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)]))
     ui.press(form.good)
     assert [project.class_of(entry) for entry in project.images] == ["defect", None, None, "good"]
+
+
+def test_as_an_explainers_mask_only_strokes_of_a_defect_count(ui, fcdd_file, defective, tmp_path):
+    photo, mask = defective
+    ui.load(fcdd_file)
+    ui.start_project(save(tmp_path / "in/a.png", photo).parent, tmp_path / "project")
+    page, labels = ui.steps.explain, ui.layer("annotation")
+    page.mask.value = labels
+    page.methods.boxes["occlusion"].value = page.methods.boxes["gradcam"].value = False
+    labels.data = np.where(mask, 3, 1).astype(np.uint8)  # the rest is painted as acceptable
+    ui.press(page.compare)
+    heat = page.comparison.explanations[0].heatmap
+    share = heat[mask].sum() / heat.sum()
+    assert page.comparison.rows[0]["mass_inside"] == pytest.approx(share, rel=1e-4)

@@ -157,19 +157,19 @@ class ExplainPage(Page):
             "fill": None if self.cover.value == "automatic" else self.cover.value,
         }
 
+    def _true_defect(self) -> np.ndarray | None:
+        if (labels := self.mask.value) == "":
+            return None
+        source, planes = self.workspace.overlays.selected_source(), labels.data
+        plane = planes[source.index] if planes.ndim == source.layer.ndim else planes
+        return np.asarray(plane) >= labels.metadata.get(layers.LEAST_DEFECT, 1)
+
     def _compare(self) -> None:
-        mask = None
-        if self.mask.value != "":
-            source = self.workspace.overlays.selected_source()
-            planes = self.mask.value.data
-            mask = (
-                np.asarray(planes[source.index] if planes.ndim == source.layer.ndim else planes) > 0
-            )
         self.workspace.run_on_image(
             "compare",
             self._finish,
             self._show,
-            mask=mask,
+            mask=self._true_defect(),
             target=self.target.value or None,
             **self._scope(),
             **self._options(),

@@ -80,7 +80,7 @@ class NetworkForm(widgets.Container):
         def turn_to(index: int) -> None:
             stage = stages[index]
             layers.redraw(panel, source, stage.cells, stage.geometry, stage.limits)
-            panel.layer.name = stage.title
+            panel.layer.name = layers.name_of(stage)
 
         self._present(source, panel, "Stage", len(stages), turn_to)
 

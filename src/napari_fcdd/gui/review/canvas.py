@@ -75,9 +75,14 @@ class Canvas(QObject):
             strokes = np.asarray(self.labels.data).astype(np.uint8, copy=False)
             self._project.paint(self.entry, strokes)
 
-    def close(self) -> None:
+    def release(self) -> None:
+        """Take no more edits: napari redraws the layers as the window closes."""
         self.save()
         self.entry = None
+        self._timer.stop()
+
+    def close(self) -> None:
+        self.release()
         self._overlays.clear(self)
         if self.source and self._overlays.has(self.source.layer):
             self._workspace.viewer.layers.remove(self.source.layer)
@@ -123,6 +128,7 @@ class Canvas(QObject):
             strokes,
             name="annotation",
             opacity=0.5,
+            metadata={layers.LEAST_DEFECT: FIRST_TYPE},
             colormap=DirectLabelColormap(color_dict=_COLOURS),
         )
         self._overlays.add(self, labels, self.source)

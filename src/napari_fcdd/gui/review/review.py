@@ -70,6 +70,7 @@ class Review(QObject):
         self.canvas.save()
         self.scoring.keep()
         self.project.close()
+        self.canvas.release()
         self._watch.stop()
         self.measuring.drop()
         self.scoring.stop()

@@ -1,5 +1,6 @@
 """Making the layers that show results."""
 
+import textwrap
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +20,8 @@ from napari_fcdd.gui.viewer.source import Source
 _LONGEST_RENDERED = 4096  # pixels
 _COARSEST = 512  # cells
 _CELL = "source pixels per cell"
+_NAME_WIDTH = 30  # letters that fit across a cell of the grid
+LEAST_DEFECT = "least value of a defect"  # in a Labels layer's metadata, if it is not 1
 
 Pair = tuple[float, float]
 
@@ -136,8 +139,12 @@ def _see_through(
     return Panel(layer, zoom, first)
 
 
+def name_of(found: Explanation) -> str:
+    return textwrap.fill(found.title, _NAME_WIDTH, break_on_hyphens=False)
+
+
 def explanation_panel(source: Source, found: Explanation) -> Panel:
-    panel = map_panel(source, found.cells, found.geometry, found.limits, found.title)
+    panel = map_panel(source, found.cells, found.geometry, found.limits, name_of(found))
     panel.layer.metadata |= {"model": found.model, "method": found.method, "target": found.target}
     panel.layer.colorbar.visible = True
     return panel
