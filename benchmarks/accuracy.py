@@ -1,15 +1,20 @@
 """The FCDD's presets on each set, by the independent score.py, beside their peers.
 
-usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [sizes] [SET...]   (default: all)
+usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [narrow] [sizes] [SET...]
+Without arguments it runs all.
 """
 
 import json
 import random
 import sys
+import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import tifffile
 from common import good_folder, measured, scored, show, sides, trained
 
 import napari_fcdd as nf
@@ -23,6 +28,11 @@ RUNS = [
     *(("fabric", "masks"), ("fabric", "labels"), ("fabric", "good alone")),
     *(("tile", "masks"), ("bottle", "good alone"), ("casting", "labels")),
 ]
+
+NARROW = {
+    "16 bits, 30,000 + 8 × value": lambda pixels: 30_000 + 8 * pixels.astype(np.uint16),
+    "8 bits, value / 8": lambda pixels: (pixels / 8).round().astype(np.uint8),
+}
 
 
 def training_set(name, supervision):
@@ -95,13 +105,39 @@ def hard(names):
     for name in names:
         model = nf.load(trained(name))
         for gain in (0.85, 1.15):
+            show(f"{name}, light × {gain}", scored_as(name, model, partial(relit, gain)))
 
-            def relit(path, model=model, gain=gain):
-                pixels = (read_image(path).pixels * gain).round().clip(0, 255).astype(np.uint8)
-                result = model.predict(pixels)
-                return result.score, result.verdict, result.heatmap
 
-            show(f"{name}, light × {gain}", scored(name, relit))
+def narrow(names):
+    """The same pictures in a small part of their number type's range."""
+    for name, supervision in (run for run in RUNS if run[0] in {"tile", "bottle"} & set(names)):
+        for title, convert in NARROW.items():
+            with tempfile.TemporaryDirectory() as folder:
+                data = converted(training_set(name, supervision), convert, Path(folder))
+                models = {"narrowed": nf.train(data)}
+                with patch("napari_fcdd.data.levels._NARROW", 0):
+                    models["the sensor's"] = nf.train(data)
+            for levels, model in models.items():
+                show(f"{name}, {title}, levels {levels}", scored_as(name, model, convert))
+
+
+def converted(dataset, convert, folder):
+    samples = [replace(s, path=folder / f"{n}.tif") for n, s in enumerate(dataset.samples)]
+    for old, new in zip(dataset.samples, samples, strict=True):
+        tifffile.imwrite(new.path, convert(read_image(old.path).pixels).squeeze())
+    return replace(dataset, samples=tuple(samples))
+
+
+def scored_as(name, model, convert):
+    def judged(path):
+        result = model.predict(convert(read_image(path).pixels))
+        return result.score, result.verdict, result.heatmap
+
+    return scored(name, judged)
+
+
+def relit(gain, pixels):
+    return (pixels * gain).round().clip(0, 255).astype(np.uint8)
 
 
 def sizes(names):
@@ -134,7 +170,7 @@ def rejected(judge, folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (default, accurate, paper, patchcore, hard, sizes)}
+    parts = {p.__name__: p for p in (default, accurate, paper, patchcore, hard, narrow, sizes)}
     sets = list(dict.fromkeys(name for name, _ in RUNS))
     for part in [name for name in parts if name in sys.argv] or parts:
         parts[part]([name for name in sets if name in sys.argv] or sets)

@@ -11,7 +11,8 @@ from support import noise, save
 
 from napari_fcdd import InputError
 from napari_fcdd.data.images import read_image
-from napari_fcdd.data.preprocessing import Preprocessing, choose_levels
+from napari_fcdd.data.levels import choose_levels
+from napari_fcdd.data.preprocessing import Preprocessing
 
 GREY, RGB = noise((20, 30)), noise((20, 30, 3))
 DEEP = noise((20, 30, 3), dtype=np.uint16)

@@ -92,6 +92,21 @@ def test_it_learns_from_one_good_colour_image_of_twelve_bits(tmp_path, defective
     assert distance_to(defective[1], peak(model.predict(tinted(defective[0])).heatmap)) <= 8
 
 
+def test_a_scan_that_fills_little_of_sixteen_bits_is_judged_as_well(tmp_path):
+    def scan(seed, defects):
+        photo, mask = fibres(seed, defects, SHAPE)
+        return 30_000 + 4 * photo.astype(np.uint16), mask
+
+    for seed in range(8):
+        save(tmp_path / f"good/{seed}.png", scan(seed, 0)[0])
+    model = nf.train(tmp_path, epochs=12)
+    for seed in range(200, 204):
+        pixels, mask = scan(seed, 1)
+        result = model.predict(pixels)
+        assert (result.verdict, model.predict(scan(seed, 0)[0]).verdict) == ("defect", "good")
+        assert distance_to(mask, peak(result.heatmap)) <= 8
+
+
 def test_a_mix_of_masks_and_labels_is_used_and_noted(parts, tmp_path):
     shutil.copytree(parts / "train", tmp_path / "d")
     for mask in sorted((tmp_path / "d/masks").iterdir())[:5]:

@@ -1,6 +1,5 @@
 """The one path from an image to a network's input: crop, scale the intensities, resize."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,10 +12,8 @@ from napari_fcdd.data import lazy
 from napari_fcdd.data.area import Area
 from napari_fcdd.data.geometry import WHOLE, Geometry, Window
 from napari_fcdd.data.images import Image, fewest_channels
+from napari_fcdd.data.levels import Levels, choose_levels, value_range
 from napari_fcdd.data.template import Template
-from napari_fcdd.errors import InputError
-
-Levels = tuple[float, float]  # the values of black and white
 
 
 @dataclass(frozen=True)
@@ -100,45 +97,6 @@ def resize(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[np.float32]:
     planes = (PIL.Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, 2, 0))
     resized = (plane.resize(size[::-1], PIL.Image.Resampling.BILINEAR) for plane in planes)
     return np.dstack([np.asarray(plane) for plane in resized])
-
-
-def value_range(image: Image) -> Levels:
-    known = (b[np.isfinite(b)] if b.dtype.kind == "f" else b for b in lazy.bands(image.pixels))
-    ends = [end for values in known if values.size for end in (values.min(), values.max())]
-    if not ends:
-        raise InputError(f"{image.name}: no pixel has a value")
-    return float(min(ends)), float(max(ends))
-
-
-def choose_levels(ranges: Iterable[tuple[str, float, float]]) -> dict[str, Levels]:
-    """Pick black and white from the training images' (number type, least, greatest).
-
-    White is the top of the sensor's likely range, so adding an image rarely moves it, and the
-    median keeps one image's hot pixel from darkening all the others.
-
-    Examples
-    --------
-    >>> choose_levels([("uint16", 80, 3900), ("float32", 0.1, 0.8)])
-    {'uint16': (0.0, 4095.0), 'float32': (0.0, 1.0)}
-    """
-    by_type: dict[str, list[Levels]] = {}
-    for kind, low, high in ranges:
-        by_type.setdefault(kind, []).append((low, high))
-    return {kind: _levels(kind, *np.median(spans, axis=0)) for kind, spans in by_type.items()}
-
-
-def _levels(kind: str, low: float, high: float) -> Levels:
-    if kind == "uint8":
-        return 0.0, 255.0
-    if kind == "float32" and low >= 0 and 0.1 < high <= 1:
-        return 0.0, 1.0
-    reach = max(-low, high, 1e-30)
-    if reach < 32:
-        white = 2.0 ** np.ceil(np.log2(reach))
-    else:  # sensors have 8, 10, 12, 14 or 16 bits
-        white = 2.0 ** max(8, 2 * np.ceil(np.log2(reach + 1) / 2)) - 1
-    # Noise around a subtracted black level dips a little below zero.
-    return (-float(white) if low < -reach / 4 else 0.0), float(white)
 
 
 def _fill_gaps(pixels: NDArray[Any]) -> tuple[NDArray[Any], float]:

@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 from napari_fcdd.data.explanation import Explanation
 from napari_fcdd.data.files import FIGURE_SUFFIXES, PathLike, replacing
 from napari_fcdd.data.images import ImageLike, read_image
-from napari_fcdd.data.preprocessing import value_range
+from napari_fcdd.data.levels import value_range
 from napari_fcdd.errors import UsageError
 from napari_fcdd.evaluation.localisation import Mask, PixelRanking, mass_inside, peak_hit
 from napari_fcdd.methods import METHODS

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from napari_fcdd.data.colours import OUTLINE_COLOUR
 from napari_fcdd.data.files import PathLike
 from napari_fcdd.data.images import read_image
-from napari_fcdd.data.preprocessing import value_range
+from napari_fcdd.data.levels import value_range
 from napari_fcdd.evaluation import figures
 from napari_fcdd.evaluation.pages import embedded, number, write_page
 from napari_fcdd.evaluation.summary import Case, Evaluation

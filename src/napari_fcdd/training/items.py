@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from napari_fcdd.data.files import digest
 from napari_fcdd.data.geometry import Geometry
 from napari_fcdd.data.images import read_image
-from napari_fcdd.data.preprocessing import Prepared, Preprocessing, resize, value_range
+from napari_fcdd.data.levels import value_range
+from napari_fcdd.data.preprocessing import Prepared, Preprocessing, resize
 from napari_fcdd.data.samples import Sample
 from napari_fcdd.inspection.familiarity import Look, look_of
 from napari_fcdd.models.cores import is_small
@@ -27,8 +28,8 @@ class Facts(NamedTuple):
     shape: tuple[int, int]
     pixel_size: tuple[float, float] | None
     number_type: str
-    least: float
-    greatest: float
+    low: float
+    high: float
 
 
 class _Framed(NamedTuple):

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fcdd.data.images import ImageLike, read_image
-from napari_fcdd.data.preprocessing import Preprocessing, choose_levels
+from napari_fcdd.data.levels import choose_levels
+from napari_fcdd.data.preprocessing import Preprocessing
 from napari_fcdd.data.samples import Dataset, Sample
 from napari_fcdd.data.template import Template
 from napari_fcdd.errors import InputError
@@ -76,7 +77,7 @@ def survey(
         unmarked += sample.label not in (dataset.good, "") and not marked
 
     preprocessing = Preprocessing(
-        choose_levels((f.number_type, f.least, f.greatest) for _, f in unique.values()),
+        choose_levels((f.number_type, f.low, f.high) for _, f in unique.values()),
         (recipe.size, recipe.size) if recipe.size else None,
         template,
         dataset.area,

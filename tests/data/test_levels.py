@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import napari_fcdd as nf
+from napari_fcdd.data.images import read_image
+from napari_fcdd.data.levels import choose_levels, value_range
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high", "levels"),
+    [
+        ("uint8", 10, 200, (0, 255)),
+        ("uint8", 120, 135, (0, 255)),  # a plain surface in a photo
+        ("uint8", 2, 25, (0, 64)),
+        ("uint8", 0, 3, (0, 32)),
+        ("uint8", 0, 0, (0, 255)),
+        ("uint16", 100, 3000, (0, 4095)),
+        ("uint16", 65_000, 65_535, (63_487, 65_535)),
+        ("int16", -1000, -900, (-1023, -767)),
+        ("float32", 300, 300.25, (299.875, 300.375)),
+    ],
+)
+def test_levels_equal_hand_calculations(kind, low, high, levels):
+    assert choose_levels([(kind, low, high)]) == {kind: levels}
+
+
+@given(st.integers(0, 60_000), st.integers(8, 5000))
+def test_sixteen_bit_values_lie_within_the_levels_and_fill_much_of_them(low, span):
+    black, white = choose_levels([("uint16", low, low + span)])["uint16"]
+    assert 0 <= black <= low < low + span <= white <= 65_535
+    assert span >= (white - black) / 4 - 1
+
+
+def test_a_drifting_level_widens_them_but_one_odd_image_does_not():
+    steady = [("uint16", 30_000, 30_500)] * 8
+    drifting = [("uint16", 30_000 + 1000 * n, 30_500 + 1000 * n) for n in range(8)]
+    assert choose_levels([*steady, ("uint16", 0, 65_535)]) == choose_levels(steady)
+    black, white = choose_levels(drifting)["uint16"]
+    assert all(black <= low < high <= white for _, low, high in drifting[1:-1])
+
+
+def test_hot_dead_and_missing_pixels_do_not_set_the_range():
+    pixels = np.full((300, 300), 500, np.float32)
+    pixels[:20], pixels[100, :3] = 700, (0, 65_535, np.nan)
+    assert value_range(read_image(pixels)) == (500, 700)
+    with pytest.raises(nf.InputError, match="pixel with a value"):
+        value_range(read_image(pixels * np.nan))
