@@ -14,7 +14,7 @@ from napari_fcdd.errors import InputError, describe
 from napari_fcdd.kinds import KINDS
 from napari_fcdd.recipe import Recipe, Rule
 
-FORMAT = 4
+FORMAT = 5
 KEY = "napari-fcdd"  # of the header, in the file's metadata
 
 
@@ -108,6 +108,7 @@ class Header(_Record):
     recipe: Recipe
     layout: Annotated[Layout, Field(discriminator="kind")]
     levels: dict[str, tuple[float, float]]
+    bounded: bool = Field(False, exclude_if=operator.not_)  # the input saturates
     size: tuple[int, int] | None
     grid: tuple[float, float, float]  # stride, offset and spread of the map's cells
     classes: tuple[str, ...]  # empty for a regression
@@ -127,6 +128,8 @@ class Header(_Record):
     @field_serializer("format")
     def _oldest_that_holds_it(self, _: int) -> int:
         """A batch knows its model by these bytes, and would discard its rows if they changed."""
+        if self.bounded:
+            return 5
         if self.filled:
             return 4
         return 3 if getattr(self.layout, "transformer", None) else 2

@@ -11,7 +11,7 @@ from support import noise, save
 
 from napari_fcdd import InputError
 from napari_fcdd.data.images import read_image
-from napari_fcdd.data.levels import choose_levels
+from napari_fcdd.data.levels import Spread, choose_levels
 from napari_fcdd.data.preprocessing import Preprocessing
 
 GREY, RGB = noise((20, 30)), noise((20, 30, 3))
@@ -142,7 +142,7 @@ def test_a_fingerprint_follows_the_picture_not_the_file(tmp_path):
 
 
 def test_intensity_scaling_is_the_stored_one_not_each_images():
-    twelve_bit = Preprocessing(choose_levels([("uint16", 10, 3000)]))
+    twelve_bit = Preprocessing(choose_levels([("uint16", Spread(10, 3000, 10, 3000))])[0])
     dim = read_image(np.full((9, 9), 819, np.uint16))
     np.testing.assert_allclose(twelve_bit.prepare(dim).read(), 0.2)
 

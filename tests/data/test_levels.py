@@ -5,7 +5,11 @@ from hypothesis import strategies as st
 
 import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
-from napari_fcdd.data.levels import choose_levels, value_range
+from napari_fcdd.data.levels import Spread, choose_levels, value_range
+
+
+def levels_of(kind, *spreads):
+    return choose_levels((kind, Spread(*spread)) for spread in spreads)[0][kind]
 
 
 @pytest.mark.parametrize(
@@ -23,22 +27,22 @@ from napari_fcdd.data.levels import choose_levels, value_range
     ],
 )
 def test_levels_equal_hand_calculations(kind, low, high, levels):
-    assert choose_levels([(kind, low, high)]) == {kind: levels}
+    assert levels_of(kind, (low, high) * 2) == levels
 
 
 @given(st.integers(0, 60_000), st.integers(8, 5000))
 def test_sixteen_bit_values_lie_within_the_levels_and_fill_much_of_them(low, span):
-    black, white = choose_levels([("uint16", low, low + span)])["uint16"]
+    black, white = levels_of("uint16", (low, low + span) * 2)
     assert 0 <= black <= low < low + span <= white <= 65_535
     assert span >= (white - black) / 4 - 1
 
 
-def test_a_drifting_level_widens_them_but_one_odd_image_does_not():
-    steady = [("uint16", 30_000, 30_500)] * 8
-    drifting = [("uint16", 30_000 + 1000 * n, 30_500 + 1000 * n) for n in range(8)]
-    assert choose_levels([*steady, ("uint16", 0, 65_535)]) == choose_levels(steady)
-    black, white = choose_levels(drifting)["uint16"]
-    assert all(black <= low < high <= white for _, low, high in drifting[1:-1])
+def test_one_image_at_another_level_widens_them_but_a_glaring_speck_does_not():
+    steady = [(30_000, 30_500) * 2] * 8
+    speck, other_day = (0, 65_535, 30_000, 30_500), (36_000, 36_500) * 2
+    assert levels_of("uint16", *steady, speck) == levels_of("uint16", *steady)
+    black, white = levels_of("uint16", *steady, other_day)
+    assert black <= 30_000 < 36_500 <= white
 
 
 def test_hot_dead_and_missing_pixels_do_not_set_the_range():

@@ -38,6 +38,15 @@ def test_onnxruntime_alone_judges_alike_at_any_size(kind, request, tmp_path):
             np.testing.assert_allclose(found["heatmap"], own.heatmap, atol=5e-3)
 
 
+def test_narrowed_levels_saturate_in_onnx_too(cnn, tmp_path):
+    model = with_header(cnn, levels={"uint16": (28_672, 32_768)}, bounded=True)
+    nf.export(model, tmp_path / "m.onnx")
+    scan = 29_000 + 12 * fibres(60, 0, (120, 200))[0][..., None].astype(np.uint16)
+    scan[40:60, 40:60] = 65_535
+    (score,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["score"], {"image": scan})
+    assert score == pytest.approx(model.predict(scan).score, rel=5e-3, abs=1e-4)
+
+
 def test_what_would_judge_differently_is_refused(fcdd, tmp_path):
     cropping = replace(fcdd, template=Template(np.eye(9, dtype=np.float32)))
     two_types = with_header(fcdd, levels={"uint8": (0, 255), "uint16": (0, 4095)})

@@ -105,6 +105,8 @@ def test_a_scan_that_fills_little_of_sixteen_bits_is_judged_as_well(tmp_path):
         result = model.predict(pixels)
         assert (result.verdict, model.predict(scan(seed, 0)[0]).verdict) == ("defect", "good")
         assert distance_to(mask, peak(result.heatmap)) <= 8
+    pixels[100:105, 100:109] = 65_535
+    assert sum(region.area for region in model.predict(pixels).regions) < pixels.size / 20
 
 
 def test_a_mix_of_masks_and_labels_is_used_and_noted(parts, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,47 +11,62 @@ from napari_fcdd.errors import InputError
 
 Levels = tuple[float, float]
 
+BOUNDS = (-0.5, 1.5)  # of a narrowed input: a defect far beyond would light up the whole map
 _SAMPLED_SIDE = 256
-_STRAYS = 1e-4  # the share of hot pixels, and of dead ones, that `value_range` overlooks
 _NARROW = 1 / 4  # of the sensor's range
 _FEWEST_STEPS = 32  # from black to white; fewer would make rounding look like texture
 
 
-def value_range(image: Image) -> Levels:
-    """The darkest and the brightest value, stray pixels aside."""
+class Spread(NamedTuple):
+    """An image's values: all but hot and dead pixels, and their bulk, without 1% at either end."""
+
+    low: float
+    high: float
+    bulk_low: float
+    bulk_high: float
+
+
+def spread_of(image: Image) -> Spread:
     every = slice(None, None, min(image.shape) // _SAMPLED_SIDE | 1)
     values = np.asarray(image.pixels[every, every])
     values = values[np.isfinite(values)]
     if not values.size:
         raise InputError(f"{image.name}: has hardly a pixel with a value")
-    low, high = np.quantile(values, [_STRAYS, 1 - _STRAYS], method="nearest")
-    return float(low), float(high)
+    return Spread(*np.quantile(values, [1e-4, 1 - 1e-4, 0.01, 0.99], method="nearest").tolist())
 
 
-def choose_levels(ranges: Iterable[tuple[str, float, float]]) -> dict[str, Levels]:
-    """Pick each number type's levels from the training images' (number type, low, high).
+def value_range(image: Image) -> Levels:
+    return spread_of(image)[:2]
 
-    They are round numbers, so that adding an image rarely moves them.
+
+def choose_levels(images: Iterable[tuple[str, Spread]]) -> tuple[dict[str, Levels], bool]:
+    """Each number type's levels, and whether any are narrower than the sensor's range.
+
+    They are round numbers, so that adding a training image rarely moves them.
 
     Examples
     --------
-    >>> choose_levels([("uint16", 80, 3900), ("float32", 0.1, 0.8)])
-    {'uint16': (0.0, 4095.0), 'float32': (0.0, 1.0)}
-    >>> choose_levels([("uint16", 30_000, 31_500), ("uint8", 2, 25)])
-    {'uint16': (28672.0, 32768.0), 'uint8': (0.0, 64.0)}
+    >>> choose_levels([("uint16", Spread(80, 3900, 200, 3000))])
+    ({'uint16': (0.0, 4095.0)}, False)
+    >>> choose_levels([("uint16", Spread(30_000, 31_500, 30_200, 31_000))])
+    ({'uint16': (28672.0, 32768.0)}, True)
     """
     by_type = defaultdict(list)
-    for kind, *ends in ranges:
-        by_type[kind].append(ends)
-    levels = {}
-    for kind, spans in by_type.items():
-        sensor = _of_sensor(kind, *np.median(spans, axis=0))
-        # Quartiles allow for a level that drifts from image to image.
-        levels[kind] = _narrowed(kind, sensor, *np.quantile(spans, [0.25, 0.75], axis=0).diagonal())
-    return levels
+    for kind, spread in images:
+        by_type[kind].append(spread)
+    levels, narrowed = {}, False
+    for kind, spreads in by_type.items():
+        lows, highs, bulk_lows, bulk_highs = np.transpose(spreads)
+        sensor = sensor_levels(kind, np.median(lows), np.median(highs))
+        # A few glaring specks may lie beyond the levels, but no image's bulk.
+        low = min(np.quantile(lows, 0.25), bulk_lows.min())
+        high = max(np.quantile(highs, 0.75), bulk_highs.max())
+        levels[kind] = _narrowed(kind, sensor, low, high)
+        narrowed |= levels[kind] != sensor
+    return levels, narrowed
 
 
-def _of_sensor(kind: str, low: float, high: float) -> Levels:
+def sensor_levels(kind: str, low: float, high: float) -> Levels:
     if kind == "uint8":
         return 0.0, 255.0
     if kind == "float32" and low >= 0 and 0.1 < high <= 1:

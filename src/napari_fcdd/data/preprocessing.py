@@ -12,7 +12,7 @@ from napari_fcdd.data import lazy
 from napari_fcdd.data.area import Area
 from napari_fcdd.data.geometry import WHOLE, Geometry, Window
 from napari_fcdd.data.images import Image, fewest_channels
-from napari_fcdd.data.levels import Levels, choose_levels, value_range
+from napari_fcdd.data.levels import BOUNDS, Levels, sensor_levels, value_range
 from napari_fcdd.data.template import Template
 
 
@@ -26,6 +26,7 @@ class Prepared:
     missing: float = 0  # the share of pixels that had no value
     origin: tuple[int, int] = (0, 0)  # of `pixels`, where they hold only a part
     area: Area | None = None  # what the score is taken from
+    bounded: bool = False
 
     @classmethod
     def of(cls, floats: NDArray[np.float32]) -> Prepared:
@@ -46,7 +47,7 @@ class Prepared:
         black, white = self.levels
         floats = np.subtract(self.pixels, black, dtype=np.float32, order="C")
         floats /= np.float32(white - black)
-        return floats
+        return floats.clip(*BOUNDS, out=floats) if self.bounded else floats
 
     def plainest(self) -> Prepared:
         return replace(self, pixels=fewest_channels(self.pixels))
@@ -74,6 +75,7 @@ class Preprocessing:
     size: tuple[int, int] | None = None
     template: Template | None = None
     area: Area | None = None
+    bounded: bool = False  # whether values far beyond the levels saturate
 
     def prepare(self, image: Image) -> Prepared:
         top, left, height, width = crop = (
@@ -83,13 +85,13 @@ class Preprocessing:
         if self.size or isinstance(pixels, np.ndarray):  # else each part is filled as it is read
             pixels, missing = _fill_gaps(np.asarray(pixels))
         kind = image.pixels.dtype.name
-        levels = self.levels.get(kind) or choose_levels([(kind, *value_range(image))])[kind]
+        levels = self.levels.get(kind) or sensor_levels(kind, *value_range(image))
         geometry = Geometry(image.shape, crop, self.size or (height, width))
         if self.size:
             pixels = resize(pixels, self.size)
             if self.area:  # such a model judges the image as a whole, so it must not see the rest
                 pixels[~self.area.cells(geometry, self.size)] = np.mean(levels)
-        return Prepared(pixels, levels, geometry, missing, area=self.area)
+        return Prepared(pixels, levels, geometry, missing, area=self.area, bounded=self.bounded)
 
 
 def resize(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[np.float32]:

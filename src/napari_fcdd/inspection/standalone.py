@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_fcdd.data.geometry import Geometry, Grid
+from napari_fcdd.data.levels import BOUNDS
 from napari_fcdd.inspection.familiarity import SAMPLED_SIDE
 from napari_fcdd.inspection.model import Model
 from napari_fcdd.models import tiling
@@ -58,6 +59,8 @@ class Standalone(nn.Module):
             pixels = functional.interpolate(pixels, header.size, mode="bilinear", antialias=True)
             if header.area:
                 pixels = torch.where(torch.tensor(self._visible) | ~in_area, pixels, 0.5)
+        if header.bounded:
+            pixels = pixels.clamp(*BOUNDS)
 
         found: dict[str, Tensor] = {}
         if isinstance(network, Fcdd):

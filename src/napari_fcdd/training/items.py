@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from napari_fcdd.data.files import digest
 from napari_fcdd.data.geometry import Geometry
 from napari_fcdd.data.images import read_image
-from napari_fcdd.data.levels import value_range
+from napari_fcdd.data.levels import Spread, spread_of
 from napari_fcdd.data.preprocessing import Prepared, Preprocessing, resize
 from napari_fcdd.data.samples import Sample
 from napari_fcdd.inspection.familiarity import Look, look_of
@@ -28,8 +28,7 @@ class Facts(NamedTuple):
     shape: tuple[int, int]
     pixel_size: tuple[float, float] | None
     number_type: str
-    low: float
-    high: float
+    spread: Spread
 
 
 class _Framed(NamedTuple):
@@ -69,9 +68,7 @@ class Examiner:
         def measure() -> Facts:
             image = self._read(path)
             kind = image.pixels.dtype.name
-            return Facts(
-                image.fingerprint(), image.shape, image.pixel_size, kind, *value_range(image)
-            )
+            return Facts(image.fingerprint(), image.shape, image.pixel_size, kind, spread_of(image))
 
         return self._cache.record(digest(path), Facts, measure)
 
@@ -79,7 +76,8 @@ class Examiner:
         template, size = preprocessing.template, preprocessing.size
         pattern = template and checksum({"template": torch.from_numpy(template.pixels)})
         framing = (size, preprocessing.area) if size else None
-        key = facts.fingerprint, preprocessing.levels.get(facts.number_type), framing, pattern
+        scaling = preprocessing.levels.get(facts.number_type), preprocessing.bounded
+        key = facts.fingerprint, scaling, framing, pattern
 
         def prepare() -> Prepared:
             held = self._prepared  # another thread may replace it

@@ -76,12 +76,9 @@ def survey(
             unique[facts.fingerprint] = sample, facts
         unmarked += sample.label not in (dataset.good, "") and not marked
 
-    preprocessing = Preprocessing(
-        choose_levels((f.number_type, f.low, f.high) for _, f in unique.values()),
-        (recipe.size, recipe.size) if recipe.size else None,
-        template,
-        dataset.area,
-    )
+    levels, narrowed = choose_levels((f.number_type, f.spread) for _, f in unique.values())
+    size = (recipe.size, recipe.size) if recipe.size else None
+    preprocessing = Preprocessing(levels, size, template, dataset.area, bounded=narrowed)
 
     def item(found: tuple[Sample, Facts]) -> Item:
         sample, facts = found

@@ -88,6 +88,7 @@ def train(
         recipe=recipe,
         layout=layout,
         levels=checked.preprocessing.levels,
+        bounded=checked.preprocessing.bounded,
         size=checked.preprocessing.size,
         grid=dataclasses.astuple(network.grid),
         classes=checked.classes,
