@@ -45,6 +45,12 @@ def test_one_image_at_another_level_widens_them_but_a_glaring_speck_does_not():
     assert black <= 30_000 < 36_500 <= white
 
 
+def test_the_input_saturates_unless_a_training_image_would():
+    usual, bright = ("uint16", Spread(0, 900, 10, 800)), ("uint16", Spread(0, 4000, 10, 3500))
+    assert choose_levels([usual] * 8) == ({"uint16": (0, 1023)}, True)
+    assert choose_levels([usual] * 8 + [bright]) == ({"uint16": (0, 1023)}, False)
+
+
 def test_hot_dead_and_missing_pixels_do_not_set_the_range():
     pixels = np.full((300, 300), 500, np.float32)
     pixels[:20], pixels[100, :3] = 700, (0, 65_535, np.nan)

@@ -11,7 +11,7 @@ from napari_fcdd.errors import InputError
 
 Levels = tuple[float, float]
 
-BOUNDS = (-0.5, 1.5)  # of a narrowed input: a defect far beyond would light up the whole map
+BOUNDS = (-0.5, 1.5)  # of the input: a speck far beyond would light up the whole map
 _SAMPLED_SIDE = 256
 _NARROW = 1 / 4  # of the sensor's range
 _FEWEST_STEPS = 32  # from black to white; fewer would make rounding look like texture
@@ -40,30 +40,31 @@ def value_range(image: Image) -> Levels:
 
 
 def choose_levels(images: Iterable[tuple[str, Spread]]) -> tuple[dict[str, Levels], bool]:
-    """Each number type's levels, and whether any are narrower than the sensor's range.
+    """Each number type's levels, and whether the input is to saturate at `BOUNDS`.
 
-    They are round numbers, so that adding a training image rarely moves them.
+    The levels are round numbers, so that adding a training image rarely moves them.
 
     Examples
     --------
-    >>> choose_levels([("uint16", Spread(80, 3900, 200, 3000))])
-    ({'uint16': (0.0, 4095.0)}, False)
+    >>> choose_levels([("uint8", Spread(8, 240, 20, 200))])
+    ({'uint8': (0.0, 255.0)}, False)
     >>> choose_levels([("uint16", Spread(30_000, 31_500, 30_200, 31_000))])
     ({'uint16': (28672.0, 32768.0)}, True)
     """
     by_type = defaultdict(list)
     for kind, spread in images:
         by_type[kind].append(spread)
-    levels, narrowed = {}, False
+    levels, bounded = {}, True
     for kind, spreads in by_type.items():
         lows, highs, bulk_lows, bulk_highs = np.transpose(spreads)
         sensor = sensor_levels(kind, np.median(lows), np.median(highs))
         # A few glaring specks may lie beyond the levels, but no image's bulk.
         low = min(np.quantile(lows, 0.25), bulk_lows.min())
         high = max(np.quantile(highs, 0.75), bulk_highs.max())
-        levels[kind] = _narrowed(kind, sensor, low, high)
-        narrowed |= levels[kind] != sensor
-    return levels, narrowed
+        black, white = levels[kind] = _narrowed(kind, sensor, low, high)
+        least, most = black + np.multiply(BOUNDS, white - black)
+        bounded &= bool(least <= low and high <= most)
+    return levels, bounded and levels != {"uint8": (0, 255)}  # nothing lies beyond those
 
 
 def sensor_levels(kind: str, low: float, high: float) -> Levels:

@@ -76,9 +76,9 @@ def survey(
             unique[facts.fingerprint] = sample, facts
         unmarked += sample.label not in (dataset.good, "") and not marked
 
-    levels, narrowed = choose_levels((f.number_type, f.spread) for _, f in unique.values())
+    levels, bounded = choose_levels((f.number_type, f.spread) for _, f in unique.values())
     size = (recipe.size, recipe.size) if recipe.size else None
-    preprocessing = Preprocessing(levels, size, template, dataset.area, bounded=narrowed)
+    preprocessing = Preprocessing(levels, size, template, dataset.area, bounded)
 
     def item(found: tuple[Sample, Facts]) -> Item:
         sample, facts = found
