@@ -61,11 +61,9 @@ class Subject:
 
     @cached_property
     def inspected(self) -> Tensor:
-        """Which of an FCDD's cells lie in the model's area to inspect. No others count."""
+        """The cells of an FCDD's map that count."""
         assert isinstance(self.network, Fcdd)
-        area, shape = self.model.header.area, self.network.detail.shape(self.image.shape)
-        inside = area.cells(self.image.geometry, shape) if area else np.ones(shape, bool)
-        return torch.from_numpy(inside)
+        return torch.from_numpy(self.network.inspected(self.image))
 
     def evidence(self, found: Tensor) -> Tensor:
         """The explained quantity of (N, outputs), or of an FCDD's (N, h, w) maps.

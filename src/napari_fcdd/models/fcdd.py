@@ -125,6 +125,11 @@ class Fcdd(Network):
         """What the explainers explain: the map's total, so that every defect counts, not one."""
         return cells.sum(dim=(1, 2)) if self.context else self.pool(cells)
 
+    def inspected(self, image: Prepared) -> np.ndarray:
+        """Which cells of the image's map lie in its area to inspect."""
+        geometry, shape = replace(image.geometry, grid=self.grid), self.detail.shape(image.shape)
+        return image.area.cells(geometry, shape) if image.area else np.ones(shape, bool)
+
     def blocks(self, size: tuple[int, int]) -> list[Window]:
         return tiling.windows(self.detail.shape(size), self.block)
 
@@ -261,10 +266,7 @@ class Fcdd(Network):
         with fast_precision(bool(drafted)):
             cells = self.head(features)[0].cpu().numpy()
         if drafted:
-            counted, size = np.ones(cells.shape, bool), drafted.shape
-            if drafted.area:
-                geometry = replace(drafted.geometry, grid=self.grid)
-                counted = drafted.area.cells(geometry, self.detail.shape(size))[window]
+            counted = self.inspected(drafted)[window]
             cells = confirmed(cells, counted, partial(self._exactly, drafted, features, window))
         return Block(window, cells, embed(features))
 
