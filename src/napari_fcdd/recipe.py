@@ -34,6 +34,7 @@ NORMALISATIONS = {
 
 Rule = Literal["balanced", "paper", "f1", "youden", "false-rejects", "misses"]
 RATE_RULES = ("false-rejects", "misses")  # these promise a rate on new images
+GOOD_ALONE_RULES = ("balanced", "false-rejects")  # these need no defective images
 
 if TYPE_CHECKING:
     KindName = str

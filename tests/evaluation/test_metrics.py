@@ -166,6 +166,27 @@ def test_scores_that_run_high_lower_the_threshold_but_never_risk_more_false_reje
         assert odds[0] == pytest.approx(share * odds[1])
 
 
+@pytest.mark.parametrize(
+    ("shift", "expected"),
+    [(-20, -20 + 9.8), (-8.5, 1), (0, 9)],
+    ids=["calm: above 98%", "between: a likely defect", "restless: above 90%"],
+)
+def test_without_defects_one_nets_highest_scores_do_not_set_the_threshold(shift, expected):
+    good = np.logaddexp(0, shift + np.arange(1, 100) / 10).tolist()
+    chosen = choose_threshold(Calibration(good=good, excess=0.75), "balanced")
+    assert chosen.rule == "balanced"
+    assert np.log(np.expm1(chosen.value)) == pytest.approx(expected, abs=1e-4)
+
+
+@given(scores, st.floats(0, 60))
+def test_without_defects_the_balanced_rule_never_misses_more_than_the_rate_rule(good, rate):
+    strict = threshold(good, [], "false-rejects", rate)
+    assert threshold(good, [], "balanced", rate) == strict
+    value = choose_threshold(Calibration(good=good, excess=0.75), "balanced", rate).value
+    assert value <= strict
+    assert np.mean(np.array(good) > value) <= max(rate, min(5 * rate, 10)) / 100
+
+
 def test_the_balanced_rule_takes_off_the_excess():
     good, bad = (np.logaddexp(0, log_odds).tolist() for log_odds in ([-3, -2, -1], [3, 4, 5]))
     value = choose_threshold(Calibration(good=good, defective=bad, excess=0.5), "balanced").value

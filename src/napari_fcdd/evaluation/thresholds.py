@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from napari_fcdd.errors import UsageError
 from napari_fcdd.header import Calibration, Header, Threshold
-from napari_fcdd.recipe import RATE_RULES, Rule
+from napari_fcdd.recipe import GOOD_ALONE_RULES, RATE_RULES, Rule
 
 Scores = NDArray[np.float64]
 
 _FEWEST_DEFECTS = 3
+_LIKELY_DEFECT = 1  # log odds
+_LENIENCE, _MOST_ABOVE = 5, 0.1  # times the rate, and a share of the held-out good scores
 
 
 def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> Threshold:
@@ -27,9 +29,7 @@ def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> T
     good, bad = np.sort(calibration.good), np.sort(calibration.defective)
     if rule not in get_args(Rule) or not 0 <= rate < 100:
         raise UsageError(f"The rule is one of {', '.join(get_args(Rule))}; the rate 0 to 99.9.")
-    if rule == "balanced" and bad.size < _FEWEST_DEFECTS:
-        rule = "false-rejects"
-    if not good.size or not (bad.size or rule == "false-rejects"):
+    if not good.size or not (bad.size or rule in GOOD_ALONE_RULES):
         kind = "defective" if good.size else "good"
         raise UsageError(f"The rule '{rule}' needs scores of {kind} images, and there are none.")
     if rule == "false-rejects":  # the excess is only an estimate, so it stays as a margin
@@ -37,6 +37,9 @@ def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> T
         return Threshold(value=value, rule=rule, rate=rate)
     if rule == "misses":
         value = _score(-_bound(-evidence(bad)[::-1], rate / 100) - calibration.excess)
+        return Threshold(value=value, rule=rule, rate=rate)
+    if rule == "balanced" and bad.size < _FEWEST_DEFECTS:
+        value = _above_the_good(good, rate / 100, of_one_net=calibration.excess > 0)
         return Threshold(value=value, rule=rule, rate=rate)
     if rule == "balanced":
         return Threshold(value=_balanced(good, bad, calibration.excess), rule=rule)
@@ -76,6 +79,18 @@ def _bound(ascending: Scores, share: float) -> float:
     further = np.diff(scipy.special.stdtrit(max(count - 1, 2), chances))[0]
     spread = ascending.std(ddof=1) if count > 2 else 1
     return float(ascending[-1] + max(further, 0) * spread) + 1e-6
+
+
+def _above_the_good(good: Scores, share: float, *, of_one_net: bool) -> float:
+    """With no defects to go by, reject few good parts.
+
+    One net fires at whatever is rare in its own fold, where the mean of all stays calm. Above its
+    highest scores most real defects would pass, so the limit comes down to where it sees a defect.
+    """
+    log_odds = evidence(good)
+    strict = _bound(log_odds, share)
+    lenient = _bound(log_odds, min(_LENIENCE * share, _MOST_ABOVE)) if of_one_net else strict
+    return _score(min(strict, max(lenient, _LIKELY_DEFECT)))
 
 
 def _paper(good: Scores, bad: Scores) -> float:

@@ -23,7 +23,7 @@ from napari_fcdd.models.classifier import Classifier, plan_classifier
 from napari_fcdd.models.device import own_seed
 from napari_fcdd.models.network import Network
 from napari_fcdd.progress import Listener, Progress, silent
-from napari_fcdd.recipe import Recipe, make_recipe
+from napari_fcdd.recipe import GOOD_ALONE_RULES, Recipe, make_recipe
 from napari_fcdd.training.cnn import fit_cnn
 from napari_fcdd.training.fcdd import Memory, fit_fcdd, update_fcdd
 from napari_fcdd.training.survey import Outcome, Survey, survey
@@ -127,7 +127,7 @@ def _check(dataset: Dataset, recipe: Recipe, regression: bool) -> None:
         raise UsageError(f"A {recipe.model} model needs defective images too.")
     if learns == "masks" and not any(sample.mask for sample in dataset.samples):
         raise UsageError(f"A {recipe.model} model needs masks; give them with --masks.")
-    if lone and recipe.preset != "paper" and recipe.rule not in ("balanced", "false-rejects"):
+    if lone and recipe.preset != "paper" and recipe.rule not in GOOD_ALONE_RULES:
         raise UsageError(f"The rule '{recipe.rule}' needs defective images; use false-rejects.")
 
 

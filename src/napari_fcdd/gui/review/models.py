@@ -6,7 +6,6 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_fcdd.data.manifest import Version
 from napari_fcdd.errors import UsageError
-from napari_fcdd.evaluation.thresholds import choose_threshold
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.header import Header, ModelRef
 from napari_fcdd.project.store import Project
@@ -96,9 +95,7 @@ class ProjectModels(QObject):
 
 def _settings(header: Header, weights: str | None) -> dict[str, Any]:
     """A model's recipe, with the threshold rule that the user may have chosen since."""
-    recipe, now = header.recipe, header.threshold
-    settings = recipe.model_dump() | {"weights": weights}
-    if now and now.rule != "manual" and recipe.rule:
-        trained = choose_threshold(header.calibration, recipe.rule, recipe.rate)
-        settings |= {"rule": now.rule, "rate": now.rate} if now != trained else {}
+    settings, now = header.recipe.model_dump() | {"weights": weights}, header.threshold
+    if now and now.rule != "manual":
+        settings |= now.model_dump(include={"rule", "rate"}, exclude_none=True)
     return settings
