@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
-from napari_fcdd.data.levels import Spread, choose_levels, value_range
+from napari_fcdd.data.levels import Spread, choose_levels, spread_of, value_range
 
 
 def levels_of(kind, *spreads):
@@ -49,6 +49,20 @@ def test_the_input_saturates_unless_a_training_image_would():
     usual, bright = ("uint16", Spread(0, 900, 10, 800)), ("uint16", Spread(0, 4000, 10, 3500))
     assert choose_levels([usual] * 8) == ({"uint16": (0, 1023)}, True)
     assert choose_levels([usual] * 8 + [bright]) == ({"uint16": (0, 1023)}, False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high", "levels"),
+    [("uint16", 30_200, 31_000, (29_696, 31_744)), ("uint8", 2, 25, (0, 64))],
+)
+def test_a_burnt_in_bar_does_not_set_the_levels(kind, low, high, levels):
+    pixels = np.random.default_rng(0).integers(low, high, (300, 400)).astype(kind)
+    pixels[270:], pixels[280:290, 20:200] = 0, np.iinfo(kind).max
+    assert choose_levels([(kind, spread_of(read_image(pixels)))]) == ({kind: levels}, True)
+
+
+def test_an_image_of_two_values_keeps_both():
+    assert spread_of(read_image(255 * np.tri(64, dtype=np.uint8))) == (0, 255, 0, 255)
 
 
 def test_hot_dead_and_missing_pixels_do_not_set_the_range():

@@ -27,16 +27,27 @@ class Spread(NamedTuple):
 
 
 def spread_of(image: Image) -> Spread:
+    """Without the least and the greatest value, of which a burnt-in bar or a fill consists."""
+    values = _sample(image)
+    inner = values[(values.min() < values) & (values < values.max())]
+    return _spread(inner if inner.size else values)
+
+
+def value_range(image: Image) -> Levels:
+    return _spread(_sample(image))[:2]
+
+
+def _sample(image: Image) -> np.ndarray:
     every = slice(None, None, min(image.shape) // _SAMPLED_SIDE | 1)
     values = np.asarray(image.pixels[every, every])
     values = values[np.isfinite(values)]
     if not values.size:
         raise InputError(f"{image.name}: has hardly a pixel with a value")
+    return values
+
+
+def _spread(values: np.ndarray) -> Spread:
     return Spread(*np.quantile(values, [1e-4, 1 - 1e-4, 0.01, 0.99], method="nearest").tolist())
-
-
-def value_range(image: Image) -> Levels:
-    return spread_of(image)[:2]
 
 
 def choose_levels(images: Iterable[tuple[str, Spread]]) -> tuple[dict[str, Levels], bool]:

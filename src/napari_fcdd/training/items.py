@@ -21,6 +21,7 @@ from napari_fcdd.models.cores import is_small
 from napari_fcdd.training.cache import Cache, checksum
 
 _SKETCH_SIDE = 24
+_FACTS_VERSION = 2  # raise it when the same file would give other facts
 
 
 class Facts(NamedTuple):
@@ -70,7 +71,7 @@ class Examiner:
             kind = image.pixels.dtype.name
             return Facts(image.fingerprint(), image.shape, image.pixel_size, kind, spread_of(image))
 
-        return self._cache.record(digest(path), Facts, measure)
+        return self._cache.record((digest(path), _FACTS_VERSION), Facts, measure)
 
     def item(self, sample: Sample, good: bool, preprocessing: Preprocessing, facts: Facts) -> Item:
         template, size = preprocessing.template, preprocessing.size
