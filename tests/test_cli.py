@@ -65,6 +65,19 @@ def test_threshold_and_import(run, fcdd_file, tmp_path):
     assert nf.load(tmp_path / "i").header.good == "ok"
 
 
+def test_no_command_writes_over_its_input(run, spots, tmp_path):
+    (own := tmp_path / "own.png").write_bytes(b"mine")
+    for command in (
+        ("import", own),
+        ("export", own),
+        ("explain", own, own),
+        ("train", spots, "--weights", own),
+        ("train", spots, "--targets", own),
+    ):
+        assert "itself an input" in run(*command, "-o", tmp_path / "." / own.name, status=2)
+    assert own.read_bytes() == b"mine"
+
+
 def test_compare_goes_on_past_a_model_that_fails(run, spots, tmp_path):
     models = "lbp-svm,unet,cnn:nonsense,cnn-svm:resnet18"
     sides = spots / "train", spots / "test"

@@ -140,7 +140,7 @@ def test_a_mask_of_the_wrong_size_is_named(tmp_path):
     ],
 )
 def test_tables_as_spreadsheets_save_them(tmp_path, text, encoding):
-    tree(tmp_path, "d/ä.png", "d/lot/b.png")
+    tree(tmp_path, "d/ä.png", "d/lot/b.png", "d/masks/b.png")
     (tmp_path / "t.csv").write_bytes(text.encode(encoding))
     samples = open_dataset(tmp_path / "d", targets=tmp_path / "t.csv").samples
     assert {s.name: s.target for s in samples} == {"ä.png": 1.5, "lot/b.png": -20}

@@ -92,12 +92,10 @@ def explain(
     """Write an explainer's map at the image's size."""
     from napari_fcdd.data.maps import save_map
 
-    check_writable(output)
+    check_writable(output, image)
     as_map, methods = output.suffix.lower() in (".tif", ".tiff"), comma_list(method)
     if (as_map and len(methods) > 1) or not (as_map or output.suffix.lower() in FIGURE_SUFFIXES):
         raise nf.UsageError("Write one method's map to a .tif, or several to a .png, .pdf or .svg.")
-    if output.resolve() == image.resolve():
-        raise nf.UsageError(f"{output}: is the image itself; choose another output.")
     loaded = nf.load(model)
     options: dict[str, Any] = {"window": window, "stride": stride, "fill": fill}
     with progress_bar() as bar:

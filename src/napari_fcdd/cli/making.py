@@ -38,7 +38,7 @@ def train(
     **settings: Any,
 ) -> None:
     """Train a model and save it as one file."""
-    check_writable(output)
+    check_writable(output, targets, crop_image, settings.get("weights"))
     with progress_bar() as bar:
         model = nf.train(
             data,
@@ -145,6 +145,7 @@ def import_model(
     good: Good = None,
 ) -> None:
     """Turn a classifier made elsewhere into a model file."""
+    check_writable(output, file)
     model = nf.import_model(
         file,
         classes=comma_list(classes),
@@ -159,8 +160,7 @@ def import_model(
 
 def export(model: ModelFile, output: Output) -> None:
     """Write one ONNX file, with the preprocessing and the threshold inside."""
-    if output.resolve() == model.resolve():
-        raise nf.UsageError(f"{output}: is the model itself; choose another output.")
+    check_writable(output, model)
     with progress_bar() as bar:
         nf.export(nf.load(model), output, progress=bar)
     print(f"Saved {output}.")

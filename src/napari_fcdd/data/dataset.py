@@ -191,7 +191,8 @@ def _samples(label: str, folder: Path) -> list[Sample]:
 
 
 def _measured(root: Path, table: Path) -> Dataset:
-    paths = {path.relative_to(root).as_posix(): path for path in find_images(root)}
+    images = find_images(root, [masks.resolve()] if (masks := _own_masks(root)) else [])
+    paths = {path.relative_to(root).as_posix(): path for path in images}
     if not paths:
         raise InputError(f"{root}: holds no images")
     values = read_targets(table, paths)

@@ -117,10 +117,12 @@ def read_limited(path: Path) -> bytes:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
-def check_writable(path: Path | None) -> None:
-    """Fail before a long job rather than after it."""
+def check_writable(path: Path | None, *inputs: Path | None) -> None:
+    """Fail before a long job rather than after it, and never write over one of its `inputs`."""
     if path is None:
         return
+    if path.exists() and any(one and one.exists() and path.samefile(one) for one in inputs):
+        raise UsageError(f"{path}: is itself an input; choose another output.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise UsageError(f"{path}: a file cannot be written there")
