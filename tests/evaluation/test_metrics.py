@@ -187,6 +187,13 @@ def test_without_defects_the_balanced_rule_never_misses_more_than_the_rate_rule(
     assert np.mean(np.array(good) > value) <= max(rate, min(5 * rate, 10)) / 100
 
 
+def test_glaring_defects_leave_an_fcdds_threshold_low_enough_for_faint_ones():
+    good, bad = (np.logaddexp(0, at + np.arange(20) / 20).tolist() for at in (-4, 20))
+    value = choose_threshold(Calibration(good=good, defective=bad, excess=0.75), "balanced").value
+    assert np.log(np.expm1(value)) == pytest.approx(1)
+    assert threshold(good, bad, "balanced") > 7  # as for a CNN
+
+
 def test_the_balanced_rule_takes_off_the_excess():
     good, bad = (np.logaddexp(0, log_odds).tolist() for log_odds in ([-3, -2, -1], [3, 4, 5]))
     value = choose_threshold(Calibration(good=good, defective=bad, excess=0.5), "balanced").value

@@ -15,7 +15,8 @@ Scores = NDArray[np.float64]
 
 _FEWEST_DEFECTS = 3
 _LIKELY_DEFECT = 1  # log odds
-_LENIENCE, _MOST_ABOVE = 5, 0.1  # times the rate, and a share of the held-out good scores
+_MOST_ABOVE = 0.1  # the share of the held-out good scores that a cap may leave above it
+_LENIENCE = 5  # times the rate: so a low rate still holds back the cap
 
 
 def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> Threshold:
@@ -32,17 +33,18 @@ def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> T
     if not good.size or not (bad.size or rule in GOOD_ALONE_RULES):
         kind = "defective" if good.size else "good"
         raise UsageError(f"The rule '{rule}' needs scores of {kind} images, and there are none.")
-    if rule == "false-rejects":  # the excess is only an estimate, so it stays as a margin
+    if rule == "false-rejects" or (rule == "balanced" and bad.size < _FEWEST_DEFECTS):
+        # The excess is only an estimate, so it stays as a margin.
         value = _score(_bound(evidence(good), rate / 100))
+        if rule == "balanced":
+            value = _capped(value, calibration, _LENIENCE * rate / 100)
         return Threshold(value=value, rule=rule, rate=rate)
     if rule == "misses":
         value = _score(-_bound(-evidence(bad)[::-1], rate / 100) - calibration.excess)
         return Threshold(value=value, rule=rule, rate=rate)
-    if rule == "balanced" and bad.size < _FEWEST_DEFECTS:
-        value = _above_the_good(good, rate / 100, of_one_net=calibration.excess > 0)
-        return Threshold(value=value, rule=rule, rate=rate)
     if rule == "balanced":
-        return Threshold(value=_balanced(good, bad, calibration.excess), rule=rule)
+        value = _capped(_balanced(good, bad, calibration.excess), calibration, _MOST_ABOVE)
+        return Threshold(value=value, rule=rule)
     place = {"paper": _paper, "f1": _best_f1, "youden": _youden}[rule]
     return Threshold(value=place(good, bad), rule=rule)
 
@@ -81,16 +83,16 @@ def _bound(ascending: Scores, share: float) -> float:
     return float(ascending[-1] + max(further, 0) * spread) + 1e-6
 
 
-def _above_the_good(good: Scores, share: float, *, of_one_net: bool) -> float:
-    """With no defects to go by, reject few good parts.
+def _capped(value: float, calibration: Calibration, share: float) -> float:
+    """No higher than where the default FCDD's head sees a defect, if few good parts reach that.
 
-    One net fires at whatever is rare in its own fold, where the mean of all stays calm. Above its
-    highest scores most real defects would pass, so the limit comes down to where it sees a defect.
+    One of its nets fires at whatever is rare in its own fold, while their mean stays calm. Such
+    scores, or defects that are all glaring, would set a threshold that fainter defects pass.
     """
-    log_odds = evidence(good)
-    strict = _bound(log_odds, share)
-    lenient = _bound(log_odds, min(_LENIENCE * share, _MOST_ABOVE)) if of_one_net else strict
-    return _score(min(strict, max(lenient, _LIKELY_DEFECT)))
+    if not calibration.excess:  # other models' scores are not of one net, nor on this scale
+        return value
+    usual = _bound(evidence(np.sort(calibration.good)), min(share, _MOST_ABOVE))
+    return min(value, _score(max(usual, _LIKELY_DEFECT)))
 
 
 def _paper(good: Scores, bad: Scores) -> float:
