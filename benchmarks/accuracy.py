@@ -1,6 +1,6 @@
 """The FCDD's presets on each set, by the independent score.py, beside their peers.
 
-usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [narrow] [sizes] [SET...]
+usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [cap] [narrow] [sizes] [SET...]
 Without arguments it runs all.
 """
 
@@ -8,6 +8,7 @@ import json
 import random
 import sys
 import tempfile
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -108,6 +109,20 @@ def hard(names):
             show(f"{name}, light × {gain}", scored_as(name, model, partial(relit, gain)))
 
 
+def cap(names):
+    """From good images alone. Without its cap, the balanced rule is false-rejects."""
+    for name in names:
+        model, test = nf.train(training_set(name, "good alone")), sides(name)[2]
+        judge, good = Judge(model), good_folder(test)
+        results = {path: judge.result(path) for path in test.glob("*/*")}
+        for rule in ("balanced", "false-rejects"):
+            threshold, flagged = model.with_threshold(rule).threshold, defaultdict(list)
+            for path, result in results.items():
+                side = "good rejected" if path.parent == good else "defects caught"
+                flagged[side].append(result.at(threshold).verdict != "good")
+            show(f"{name}, good alone, {rule}", {key: np.mean(v) for key, v in flagged.items()})
+
+
 def narrow(names):
     """The same pictures in a small part of their number type's range."""
     for name, supervision in (run for run in RUNS if run[0] in {"tile", "bottle"} & set(names)):
@@ -170,7 +185,8 @@ def rejected(judge, folder):
 
 
 if __name__ == "__main__":
-    parts = {p.__name__: p for p in (default, accurate, paper, patchcore, hard, narrow, sizes)}
+    every = default, accurate, paper, patchcore, hard, cap, narrow, sizes
+    parts = {part.__name__: part for part in every}
     sets = list(dict.fromkeys(name for name, _ in RUNS))
     for part in [name for name in parts if name in sys.argv] or parts:
         parts[part]([name for name in sets if name in sys.argv] or sets)

@@ -89,6 +89,8 @@ def test_it_learns_from_one_good_colour_image_of_twelve_bits(tmp_path, defective
     tifffile.imwrite(tmp_path / "good/a.tif", tinted(fibres(0, shape=(400, 300))[0]))
     model = nf.train(tmp_path, epochs=12)
     assert model.header.levels == {"uint16": (0, 4095)}
+    assert "1 good image(s) cannot show how good parts vary" in model.header.notes[0]
+    assert model.header.calibration.excess == 0
     assert distance_to(defective[1], peak(model.predict(tinted(defective[0])).heatmap)) <= 8
 
 

@@ -13,7 +13,8 @@ from napari_fcdd.training.pools import around
 
 _NEAR = 3  # cells from a defect, within which a response is no false alarm
 # One net that saw part of the images peaks higher than the mean of all. In cross-validation
-# it did so by 0.7 to 1.6 log odds on good images, and by less on defective ones.
+# it did so by 0.7 to 1.6 log odds on good images, and by less on defective ones. Held-out
+# bands get no such allowance: they are more like the rest of their image than a new one is.
 _EXCESS = 0.75
 
 
@@ -24,8 +25,10 @@ def calibrate(
     good: dict[Hashable, float] = defaultdict(float)
     defective: dict[Hashable, float] = defaultdict(float)
     images: dict[str, HeldOut] = {}
+    banded = False
     for piece, heat in maps:
         assert piece.item
+        banded |= piece.unit != piece.item.fingerprint
         labels, heat = piece.labels, heat * piece.labels.judged
         near = around(labels.defect, _NEAR)
         if piece.good:
@@ -40,6 +43,8 @@ def calibrate(
             y, x = geometry.centre(piece.corner[0] + row, piece.corner[1] + column)
             images[piece.item.fingerprint] = HeldOut(score=heat.max(), spot=(round(y), round(x)))
     scores = Calibration(
-        good=tuple(good.values()), defective=tuple(defective.values()), excess=_EXCESS
+        good=tuple(good.values()),
+        defective=tuple(defective.values()),
+        excess=0 if banded else _EXCESS,
     )
     return scores, images

@@ -14,6 +14,7 @@ from napari_fcdd.data.template import Template
 from napari_fcdd.errors import InputError
 from napari_fcdd.header import Calibration, HeldOut
 from napari_fcdd.models.cores import is_small, tracked
+from napari_fcdd.models.heads import MEMBERS
 from napari_fcdd.progress import Listener
 from napari_fcdd.recipe import Recipe
 from napari_fcdd.training.cache import Cache
@@ -93,6 +94,11 @@ def survey(
     if unmarked and any(sample.mask for sample in dataset.samples) and recipe.model == "fcdd":
         notes.append(
             f"{unmarked} defective image(s) have no mask, or an empty one: label alone used."
+        )
+    if 0 < (good := sum(item.good for item in items)) < MEMBERS and recipe.model == "fcdd":
+        notes.append(
+            f"{good} good image(s) cannot show how good parts vary, so many may be rejected. "
+            "Train on twenty or more if you can."
         )
     classes = tuple(name for name in dict.fromkeys([dataset.good, *dataset.counts]) if name)
     return Survey(items, classes, dataset.good, preprocessing, cache, notes)
