@@ -10,8 +10,10 @@ from support import SHAPE, save
 import napari_fcdd as nf
 from napari_fcdd.data.polygons import box_corners
 from napari_fcdd.demo import fibres
+from napari_fcdd.evaluation.thresholds import choose_threshold
 from napari_fcdd.gui.controls import Page
-from napari_fcdd.header import Threshold
+from napari_fcdd.gui.review.models import _settings
+from napari_fcdd.header import Calibration, Threshold
 
 
 def stamped(seed):
@@ -26,6 +28,13 @@ def photos(tmp_path):
     for number in range(4):
         save(tmp_path / f"photos/{number}.png", fibres(400 + number, number % 2, SHAPE)[0])
     return tmp_path / "photos"
+
+
+@pytest.mark.parametrize("rule", ["balanced", "false-rejects"])
+def test_retraining_keeps_the_rule_of_a_model_without_defects(fcdd, rule):
+    scores = Calibration(good=(0.1, 0.2, 0.3), excess=0.75)
+    chosen = {"calibration": scores, "threshold": choose_threshold(scores, rule)}
+    assert _settings(fcdd.header.model_copy(update=chosen), None)["rule"] == rule
 
 
 def test_paint_retrain_reopen_and_the_false_alarm_is_gone(
