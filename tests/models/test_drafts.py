@@ -138,6 +138,8 @@ def test_what_eight_bits_cannot_hold_is_computed_in_floats(fcdd):
 @pytest.mark.parametrize("defects", [0, 3])
 def test_a_large_image_gets_the_exact_score_in_every_way(fcdd, defects, tmp_path, monkeypatch):
     photo = fibres(7, defects, LARGE)[0]
+    # Midway between the classes: a lesser region right at the threshold may round either way.
+    fcdd = fcdd.with_threshold("paper")
     expected, result = exact(fcdd, photo), fcdd.predict(photo)
     assert 0 < np.abs(result.cells - expected.cells).max() < 0.3 * max(expected.score, 1)
     assert len(result.regions) == len(expected.regions)
