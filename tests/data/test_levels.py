@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
 from napari_fcdd.data.levels import Spread, choose_levels, spread_of, value_range
+from napari_fcdd.data.preprocessing import Preprocessing
+from napari_fcdd.inspection.familiarity import learn_familiar, look_of, objection
 
 
 def levels_of(kind, *spreads):
@@ -59,6 +61,17 @@ def test_a_burnt_in_bar_does_not_set_the_levels(kind, low, high, levels):
     pixels = np.random.default_rng(0).integers(low, high, (300, 400)).astype(kind)
     pixels[270:], pixels[280:290, 20:200] = 0, np.iinfo(kind).max
     assert choose_levels([(kind, spread_of(read_image(pixels)))]) == ({kind: levels}, True)
+
+
+@pytest.mark.parametrize("filled", [20, 50, 80])
+def test_a_scan_that_is_mostly_fill_is_like_itself(filled):
+    pixels = np.random.default_rng(0).integers(30_200, 31_000, (100, 100)).astype(np.uint16)
+    pixels[:filled] = 0
+    levels, bounded = choose_levels([("uint16", spread_of(image := read_image(pixels)))])
+    look = look_of(Preprocessing(levels, bounded=bounded).prepare(image))
+    familiar, _ = learn_familiar([look] * 2, np.ones((2, 4), np.float32))
+    assert objection(familiar, look, 0) == ""
+    assert "far brighter" in objection(familiar, look._replace(brightness=1), 0)
 
 
 def test_an_image_of_two_values_keeps_both():

@@ -44,8 +44,11 @@ def learn_familiar(
     nearest = np.sort(distances, axis=1)[:, :2].max(axis=1)  # the first is the image itself
     # Near copies make the nearest distances tiny, so the set's own breadth counts too.
     usual = max(2 * np.quantile(nearest, 0.99), np.quantile(distances, 0.9))
+    # A wide fill lies below black, and can make the brightness negative.
+    darkest = min(least.brightness / 1.8, least.brightness * 1.6)
+    brightest = max(most.brightness * 1.6, most.brightness / 1.8)
     familiar = Familiar(
-        brightness=(least.brightness / 1.8 - 0.01, most.brightness * 1.6 + 0.03),
+        brightness=(darkest - 0.01, brightest + 0.03),
         least_contrast=least.contrast / 3,
         coloured=most.colour > 1e-6,
         colour=(least.colour / 5 - 0.003, most.colour * 3 + 0.03),
