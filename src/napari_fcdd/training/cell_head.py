@@ -173,12 +173,16 @@ class CellTrainer:
             for group in self._optimiser.param_groups:
                 group["lr"] = self._rate * min(1, 2 * (steps.stop - step) / len(steps))
             drawn = {
-                kind: torch.randint(len(rows), (kind.drawn,)) for kind, (rows, _) in pools.items()
+                kind: torch.randint(len(rows), (kind.drawn,)).to(weight.device)
+                for kind, (rows, _) in pools.items()
             }
-            batch = torch.cat([pools[kind][0][at].flatten(0, 1) for kind, at in drawn.items()])
+            # Indexing with a tensor would take longer than the head's products do.
+            picked = (pools[kind][0].index_select(0, at) for kind, at in drawn.items())
+            batch = torch.cat([rows.flatten(0, 1) for rows in picked]).float()
             # A few defects have few contexts, which the head would otherwise learn by heart.
-            batch[torch.rand(len(batch)) < _CONTEXT_DROPOUT, self._head.context_inputs] = 0
-            batch = noise[int(torch.randint(2048, ())) :][: len(batch)] + batch
+            kept = torch.rand(len(batch), 1) >= _CONTEXT_DROPOUT
+            batch[:, self._head.context_inputs].mul_(kept.to(batch))
+            batch += noise[int(torch.randint(2048, ())) :][: len(batch)]
             with fast_precision():
                 anomalies = self._head.on_cells(batch).split(sizes)
             loss = weight.new_zeros(())
