@@ -6,7 +6,6 @@ import functools
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from napari_fcdd.header import Calibration, HeldOut
 from napari_fcdd.inspection.model import class_score
@@ -113,7 +112,9 @@ class _Fitter:
 
         def outputs(indices: Tensor, training: bool) -> Tensor:
             views = torch.randint(vectors.shape[1] if training else 1, indices.shape)
-            return last(functional.dropout(vectors[indices, views], 0.5, training))
+            seen = vectors[indices, views]
+            # Dropout of a half. Torch's own can take longer than all the rest of a step.
+            return last(seen * torch.randint_like(seen, 2).mul_(2) if training else seen)
 
         return self._run(outputs, _LAST_LAYER_BATCH, _LAST_LAYER_STEPS, whole=False)
 
