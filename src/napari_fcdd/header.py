@@ -14,7 +14,7 @@ from napari_fcdd.errors import InputError, describe
 from napari_fcdd.kinds import KINDS
 from napari_fcdd.recipe import Recipe, Rule
 
-FORMAT = 5
+FORMAT = 6
 KEY = "napari-fcdd"  # of the header, in the file's metadata
 
 
@@ -36,6 +36,7 @@ class FcddLayout(_Record):
     # Its name and depth, if a transformer gives the context.
     transformer: tuple[str, int] | None = Field(None, exclude_if=operator.not_)
     filled: bool = Field(False, exclude_if=operator.not_)  # see models/filling.py
+    repeats_edges: bool = Field(False, exclude_if=operator.not_)  # the context's padding
 
 
 class ClassifierLayout(_Record):
@@ -128,6 +129,8 @@ class Header(_Record):
     @field_serializer("format")
     def _oldest_that_holds_it(self, _: int) -> int:
         """A batch knows its model by these bytes, and would discard its rows if they changed."""
+        if getattr(self.layout, "repeats_edges", False):
+            return 6
         if self.bounded:
             return 5
         if self.filled:

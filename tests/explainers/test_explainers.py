@@ -279,12 +279,11 @@ def test_ranking_over_a_folder(fcdd, parts):
 @pytest.fixture(scope="module")
 def scale_bar_left_out(fcdd):
     """The model, and a function that burns a scale bar into a photo where it does not inspect."""
-    shape = (256, 640)
-    area = nf.Area(shape=shape, leave_out=[box_corners(-1, 320, 257, 641)])
+    area = nf.Area(shape=(256, 960), leave_out=[box_corners(-1, 320, 257, 961)])
 
-    def with_bar(photo):
+    def with_bar(photo, left=540):
         photo = photo.copy()
-        photo[200:, 540:], photo[220:230, 550:630] = 0, 255
+        photo[200:, left : left + 100], photo[220:230, left + 10 : left + 90] = 0, 255
         return photo
 
     return with_header(fcdd, area=area), with_bar
@@ -292,14 +291,14 @@ def scale_bar_left_out(fcdd):
 
 def test_what_is_left_out_changes_no_explanation(scale_bar_left_out):
     model, with_bar = scale_bar_left_out
-    photo = np.hstack([fibres(201, 1, (256, 320))[0], fibres(202, 0, (256, 320))[0]])
+    photo = np.hstack([fibres(201, 1, (256, 320))[0], fibres(202, 0, (256, 640))[0]])
     methods = ["fcdd", "gradcam", "occlusion"]
     plain, barred = (
         nf.compare_explainers(model, p, methods, stride=64, fill="blur")
-        for p in (photo, with_bar(photo))
+        for p in (photo, with_bar(photo, left=860))  # beyond what the inspected cells see
     )
     for one, other in zip(plain.explanations, barred.explanations, strict=True):
-        assert_close(one.cells, other.cells, 0.02)
+        assert_close(one.cells, other.cells)
     assert barred.rows[0]["deletion"] == pytest.approx(plain.rows[0]["deletion"], rel=0.05)
     assert barred.rows[0]["deletion"] > 1
 
@@ -307,5 +306,5 @@ def test_what_is_left_out_changes_no_explanation(scale_bar_left_out):
 @pytest.mark.parametrize("method", ["gradcam", "occlusion"])
 def test_a_good_part_does_not_glow_for_what_is_left_out(scale_bar_left_out, method):
     model, with_bar = scale_bar_left_out
-    found = nf.explain(model, with_bar(fibres(202, 0, (256, 640))[0]), method, stride=64)
+    found = nf.explain(model, with_bar(fibres(202, 0, (256, 960))[0]), method, stride=64)
     assert np.abs(found.cells).max() < found.limits[1] / 2

@@ -43,6 +43,12 @@ def test_a_defect_peaks_within_one_cell_anywhere(plain, row, column):
     assert distance_to(mask, peak(result.heatmap)) <= 8
 
 
+def test_a_model_of_patches_finds_the_inside_of_a_large_image_as_ordinary(plain):
+    photo = 110 + noise((5 * SHAPE[0], 4 * SHAPE[1]), 9) // 10
+    whole, patch = plain.predict(photo), plain.predict(photo[: SHAPE[0], : SHAPE[1]])
+    assert whole.score < 10 * patch.score  # 200 times as high where the context pads with zeros
+
+
 @pytest.mark.parametrize("shape", [(8, 8), (1, 1), (9, 4000), (200, 16_000)])
 def test_any_size_gives_a_map_of_that_size(fcdd, shape):
     assert fcdd.predict(noise(shape)).heatmap.shape == shape

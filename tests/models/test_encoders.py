@@ -13,7 +13,7 @@ from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.inspection.model import ready
 from napari_fcdd.models import backbones, fast_convolution, tiling
 from napari_fcdd.models.encoder import Encoder
-from napari_fcdd.models.fcdd import Fcdd, plan_fcdd
+from napari_fcdd.models.fcdd import Fcdd, for_patches, plan_fcdd
 from napari_fcdd.models.trunk import Trunk
 from napari_fcdd.recipe import BACKBONES
 
@@ -83,6 +83,20 @@ def test_the_folded_encoder_equals_timms_network():
     encoder = Encoder(backbone, ["layer3"])
     assert not any(isinstance(layer, nn.BatchNorm2d) for layer in encoder.modules())
     torch.testing.assert_close(encoder(pixels), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_context_of_a_patch_equals_timms_network_with_repeated_edges(channels):
+    backbone = backbones.pretrained("resnet18")
+    layout = for_patches(plan_fcdd(backbone, paper=False), [(300, 4000), (256, 256), (900, 900)])
+    trunk = Fcdd(layout, backbone).context.trunk
+    for layer in backbone.net.modules():
+        layer.padding_mode = "replicate"
+    pixels = torch.rand(1, channels, 240, 256)
+    with torch.no_grad():
+        _, (expected,) = backbone.net.forward_intermediates(trunk.normalise(pixels), indices=[3])
+    torch.testing.assert_close(trunk(pixels)["layer3"], expected, atol=1e-3, rtol=1e-3)
+    assert not for_patches(layout, [(512, 512)]).repeats_edges
 
 
 @pytest.mark.parametrize(

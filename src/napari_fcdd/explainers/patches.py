@@ -56,6 +56,17 @@ class Patch:
             paste(target, values, own - corner)
         return result
 
+    def cut_repeating(self, corners: Corners, size: Size) -> Tensor:
+        """As `cut`, with the map's nearest value beyond its edges."""
+        result = self.cut(corners, size)
+        beyond = np.stack([-corners, corners + size - self.clean.shape[2:]], axis=2).clip(0)
+        for target, margins in zip(result, beyond.tolist(), strict=True):
+            for values, (before, after) in zip((target, target.mT), margins, strict=True):
+                last = values.shape[1] - after - 1
+                values[:, :before] = values[:, before, None]
+                values[:, last + 1 :] = values[:, last, None]
+        return result
+
     def whole(self) -> Tensor:
         return self.cut(np.zeros_like(self.corners), (self.clean.shape[2], self.clean.shape[3]))
 
@@ -64,6 +75,12 @@ class Patch:
         height, width = self.size
         clean = [self.clean[0, :, y : y + height, x : x + width] for y, x in self.corners.tolist()]
         return self.values - torch.stack(clean)
+
+
+_PADDINGS: dict[str, Callable[[Patch, Corners, Size], Tensor]] = {
+    "zeros": Patch.cut,
+    "replicate": Patch.cut_repeating,
+}
 
 
 def paste(target: Tensor, source: Tensor, corner: NDArray[np.int64]) -> None:
@@ -150,7 +167,7 @@ class _Sliding:
     kernel: NDArray[np.int64]
     stride: NDArray[np.int64]
     padding: NDArray[np.int64]
-    outside: float
+    cut: Callable[[Patch, Corners, Size], Tensor]
     unpadded: Callable[[Tensor], Tensor]
 
     def apply(self, patch: Patch, clean: Tensor) -> Patch:
@@ -158,21 +175,25 @@ class _Sliding:
         stops = (patch.corners + patch.size - 1 + self.padding) // self.stride + 1
         corners, size = enclose(starts, stops, clean.shape[2:])
         height, width = ((np.array(size) - 1) * self.stride + self.kernel).tolist()
-        seen = patch.cut(corners * self.stride - self.padding, (height, width), self.outside)
+        seen = self.cut(patch, corners * self.stride - self.padding, (height, width))
         return Patch(self.unpadded(seen), corners, clean)
 
 
 def _sliding(layer: Any) -> _Sliding | None:
-    kind, outside, dilation = type(layer), 0.0, 1
+    kind, dilation = type(layer), 1
+    cut = _PADDINGS.get(getattr(layer, "padding_mode", "zeros"))
     unpadded: Callable[[Tensor], Tensor]
+    if cut is None:
+        return None
     if kind is WideConv2d:
         unpadded = partial(layer.padded_by, padding=0)
-    elif kind is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
+    elif kind is nn.Conv2d and not isinstance(layer.padding, str):
         dilation = layer.dilation
         settings = ("weight", "bias", "stride", "dilation", "groups")
         unpadded = partial(functional.conv2d, **{name: getattr(layer, name) for name in settings})
     elif kind is nn.MaxPool2d and layer.dilation == 1:
-        outside, unpadded = -np.inf, nn.MaxPool2d(layer.kernel_size, layer.stride)
+        cut = partial(Patch.cut, outside=-np.inf)
+        unpadded = nn.MaxPool2d(layer.kernel_size, layer.stride)
     elif kind is nn.AvgPool2d and layer.count_include_pad and not layer.ceil_mode:
         unpadded = nn.AvgPool2d(layer.kernel_size, layer.stride)
     else:
@@ -180,4 +201,4 @@ def _sliding(layer: Any) -> _Sliding | None:
     kernel, stride, padding = (
         np.broadcast_to(n, 2) for n in (layer.kernel_size, layer.stride, layer.padding)
     )
-    return _Sliding((kernel - 1) * dilation + 1, stride, padding, outside, unpadded)
+    return _Sliding((kernel - 1) * dilation + 1, stride, padding, cut, unpadded)

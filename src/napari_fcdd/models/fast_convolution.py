@@ -89,7 +89,10 @@ class WideConv2d(nn.Conv2d):
     _kernel: tuple[tuple[int, int], Tensor] | None = None
 
     def forward(self, input: Tensor) -> Tensor:
-        return self.padded_by(input, int(self.padding[0]))
+        padding = int(self.padding[0])
+        if self.padding_mode == "zeros":
+            return self.padded_by(input, padding)
+        return self.padded_by(functional.pad(input, [padding] * 4, self.padding_mode), 0)
 
     def padded_by(self, values: Tensor, padding: int) -> Tensor:
         if not _plainly_on_cpu(values) or values.numel() // self.in_channels < _LEAST_CELLS:

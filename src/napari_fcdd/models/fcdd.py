@@ -31,6 +31,7 @@ from napari_fcdd.progress import Listener, Progress, silent
 _REDUCTION = 4
 _SURROUND = 5
 _TRANSFORMED_SIDE = 640  # pixels
+_PATCH_SIDE = 512  # pixels; in a narrower image, the border shapes every cell's context
 
 
 class Block(NamedTuple):
@@ -62,6 +63,12 @@ def plan_fcdd(backbone: Backbone, *, paper: bool) -> FcddLayout:
         shortened=stages[CELL // 2] if backbone.name.startswith("resnet18") else None,
         filled=True,
     )
+
+
+def for_patches(layout: FcddLayout, sizes: Iterable[tuple[int, int]]) -> FcddLayout:
+    """A model of small images must not find the inside of a large one strange."""
+    small = statistics.median(map(min, sizes)) < _PATCH_SIDE
+    return layout.model_copy(update={"repeats_edges": small})
 
 
 def with_transformer(layout: FcddLayout, sizes: Iterable[tuple[int, int]]) -> FcddLayout:
@@ -102,7 +109,9 @@ class Fcdd(Network):
             self.context = transformer.TransformerEncoder(vit, layout.context, layout.reduction)
         elif layout.context:
             self.context = Encoder(backbone, layout.context, layout.reduction)
-        self.surround = layout.surround
+            if layout.repeats_edges:
+                self.context.trunk.repeat_edges()
+        self.surround, self.repeats_edges = layout.surround, layout.repeats_edges
         self.head: CellHead | PaperHead
         if self.context:
             means = self.detail.channels if layout.surround else 0

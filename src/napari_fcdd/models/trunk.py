@@ -72,6 +72,12 @@ class Trunk(nn.Module):
             name: self.layers[node] for name, node in self.nodes.items() if node in self.layers
         }
 
+    def repeat_edges(self) -> None:
+        """Pad with the nearest value. Zeros would tell each cell how far away the border is."""
+        for layer in self.graph.modules():
+            if isinstance(layer, nn.Conv2d) and layer.padding != (0, 0):
+                layer.padding_mode = "replicate"
+
     def normalise(self, pixels: Tensor) -> Tensor:
         return (pixels - self.mean).div_(self.std)
 

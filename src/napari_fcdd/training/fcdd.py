@@ -9,7 +9,7 @@ from napari_fcdd.header import FcddLayout
 from napari_fcdd.inspection.model import ready
 from napari_fcdd.models import transformer
 from napari_fcdd.models.backbones import Backbone
-from napari_fcdd.models.fcdd import Fcdd, plan_fcdd, with_transformer
+from napari_fcdd.models.fcdd import Fcdd, for_patches, plan_fcdd, with_transformer
 from napari_fcdd.models.heads import CellHead
 from napari_fcdd.progress import Listener
 from napari_fcdd.recipe import Recipe
@@ -72,9 +72,11 @@ def fit_fcdd(
     backbone: Backbone, checked: Survey, recipe: Recipe, memory: Memory, listener: Listener
 ) -> tuple[FcddLayout, Fcdd, Outcome]:
     layout = plan_fcdd(backbone, paper=recipe.preset == "paper")
-    vit = None
-    if recipe.preset == "accurate":
-        layout = with_transformer(layout, (item.geometry.size for item in checked.items))
+    vit, sizes = None, [item.geometry.size for item in checked.items]
+    if recipe.preset == "default":
+        layout = for_patches(layout, sizes)
+    elif recipe.preset == "accurate":
+        layout = with_transformer(layout, sizes)
         assert layout.transformer
         vit = transformer.pretrained(*layout.transformer, listener)
     network = ready(Fcdd(layout, backbone, vit))

@@ -32,7 +32,8 @@ class FeatureStore:
         encoders = {k: v for k, v in network.state_dict().items() if not k.startswith("head.")}
         grids = [(e.grid, list(e.trunk.outputs)) for e in (network.detail, network.context) if e]
         self._drafts = network.detail.draft_type()
-        self.identity = checksum(encoders), grids, network.surround, self._drafts
+        padding = ("edges",) if network.repeats_edges else ()
+        self.identity = checksum(encoders), grids, network.surround, self._drafts, *padding
 
     def expect(self, items: list[Item]) -> None:
         """Ask for room, since each of a training's six passes recomputes what does not fit."""
