@@ -4,6 +4,7 @@ usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [cap] [narrow
 Without arguments it runs all.
 """
 
+import itertools
 import json
 import random
 import sys
@@ -110,9 +111,12 @@ def hard(names):
 
 
 def cap(names):
-    """From good images alone. Without its cap, the balanced rule is false-rejects."""
-    for name in names:
-        model, test = nf.train(training_set(name, "good alone")), sides(name)[2]
+    """From all good images, ten or five. Without its cap, the balanced rule is false-rejects."""
+    for name, count in itertools.product(names, (None, 10, 5)):
+        data, test = training_set(name, "good alone"), sides(name)[2]
+        if count:
+            data = replace(data, samples=tuple(random.Random(0).sample(data.samples, count)))
+        model = nf.train(data)
         judge, good = Judge(model), good_folder(test)
         results = {path: judge.result(path) for path in test.glob("*/*")}
         for rule in ("balanced", "false-rejects"):
@@ -120,7 +124,8 @@ def cap(names):
             for path, result in results.items():
                 side = "good rejected" if path.parent == good else "defects caught"
                 flagged[side].append(result.at(threshold).verdict != "good")
-            show(f"{name}, good alone, {rule}", {key: np.mean(v) for key, v in flagged.items()})
+            shares = {key: np.mean(flags) for key, flags in flagged.items()}
+            show(f"{name}, {len(data.samples)} good images alone, {rule}", shares)
 
 
 def narrow(names):

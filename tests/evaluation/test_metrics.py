@@ -184,7 +184,19 @@ def test_without_defects_the_balanced_rule_never_misses_more_than_the_rate_rule(
     assert threshold(good, [], "balanced", rate) == strict
     value = choose_threshold(Calibration(good=good, excess=0.75), "balanced", rate).value
     assert value <= strict
-    assert np.mean(np.array(good) > value) <= max(rate, min(5 * rate, 10)) / 100
+    odd = 2 if rate >= 2 and len(good) < 20 else 0
+    assert sum(np.array(good) > value) <= max(odd, max(rate, min(5 * rate, 10)) / 100 * len(good))
+
+
+@pytest.mark.parametrize(
+    ("log_odds", "expected"),
+    [([2, 3, 4, 5, 16], 5), ([2, 2, 2, 3, 3, 3, 4, 5, 9, 16], 5), ([-9, -8, -7, -6, 16], 1)],
+)
+def test_of_a_few_good_images_the_odd_ones_do_not_set_the_threshold(log_odds, expected):
+    scores = Calibration(good=np.logaddexp(0, log_odds).tolist(), excess=0.75)
+    usual, lenient = (choose_threshold(scores, "balanced", rate).value for rate in (2, 1))
+    assert np.log(np.expm1(usual)) == pytest.approx(expected, abs=1e-4)
+    assert lenient > 16
 
 
 def test_glaring_defects_leave_an_fcdds_threshold_low_enough_for_faint_ones():

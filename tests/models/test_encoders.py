@@ -88,7 +88,7 @@ def test_the_folded_encoder_equals_timms_network():
 @pytest.mark.parametrize("channels", [1, 3])
 def test_the_context_of_a_patch_equals_timms_network_with_repeated_edges(channels):
     backbone = backbones.pretrained("resnet18")
-    layout = for_patches(plan_fcdd(backbone, paper=False), [(300, 4000), (256, 256), (900, 900)])
+    layout = for_patches(plan_fcdd(backbone, paper=False), [(900, 900), (256, 4000), (900, 900)])
     trunk = Fcdd(layout, backbone).context.trunk
     for layer in backbone.net.modules():
         layer.padding_mode = "replicate"

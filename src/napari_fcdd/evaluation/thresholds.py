@@ -16,6 +16,7 @@ Scores = NDArray[np.float64]
 _FEWEST_DEFECTS = 3
 _LIKELY_DEFECT = 1  # log odds
 _MOST_ABOVE = 0.1  # the share of the held-out good scores that a cap may leave above it
+_ODD_IMAGES = 2
 _LENIENCE = 5  # times the rate: so a low rate still holds back the cap
 
 
@@ -37,14 +38,14 @@ def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> T
         # The excess is only an estimate, so it stays as a margin.
         value = _score(_bound(evidence(good), rate / 100))
         if rule == "balanced":
-            value = _capped(value, calibration, _LENIENCE * rate / 100)
+            value = _capped(value, _usual(evidence(good), _LENIENCE * rate / 100), calibration)
         return Threshold(value=value, rule=rule, rate=rate)
     if rule == "misses":
         value = _score(-_bound(-evidence(bad)[::-1], rate / 100) - calibration.excess)
         return Threshold(value=value, rule=rule, rate=rate)
     if rule == "balanced":
-        value = _capped(_balanced(good, bad, calibration.excess), calibration, _MOST_ABOVE)
-        return Threshold(value=value, rule=rule)
+        value, usual = _balanced(good, bad, calibration.excess), _bound(evidence(good), _MOST_ABOVE)
+        return Threshold(value=_capped(value, usual, calibration), rule=rule)
     place = {"paper": _paper, "f1": _best_f1, "youden": _youden}[rule]
     return Threshold(value=place(good, bad), rule=rule)
 
@@ -83,16 +84,24 @@ def _bound(ascending: Scores, share: float) -> float:
     return float(ascending[-1] + max(further, 0) * spread) + 1e-6
 
 
-def _capped(value: float, calibration: Calibration, share: float) -> float:
-    """No higher than where the default FCDD's head sees a defect, if few good parts reach that.
+def _capped(value: float, usual: float, calibration: Calibration) -> float:
+    """No higher than where the default FCDD's head sees a defect, or than is `usual` if higher.
 
     One of its nets fires at whatever is rare in its own fold, while their mean stays calm. Such
     scores, or defects that are all glaring, would set a threshold that fainter defects pass.
     """
     if not calibration.excess:  # other models' scores are not of one net, nor on this scale
         return value
-    usual = _bound(evidence(np.sort(calibration.good)), min(share, _MOST_ABOVE))
     return min(value, _score(max(usual, _LIKELY_DEFECT)))
+
+
+def _usual(ascending: Scores, share: float) -> float:
+    """Where good scores end, with no defects to go by. A lesser `share` than the cap's holds."""
+    if share < _MOST_ABOVE:
+        return _bound(ascending, share)
+    # Of a few images, the odd ones are like none that their net learnt from, and score as defects.
+    odd = min(_ODD_IMAGES / max(ascending.size - 1, 1), 0.25)
+    return min(_bound(ascending, _MOST_ABOVE), float(np.quantile(ascending, 1 - odd)) + 1e-6)
 
 
 def _paper(good: Scores, bad: Scores) -> float:

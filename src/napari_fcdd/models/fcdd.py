@@ -66,9 +66,8 @@ def plan_fcdd(backbone: Backbone, *, paper: bool) -> FcddLayout:
 
 
 def for_patches(layout: FcddLayout, sizes: Iterable[tuple[int, int]]) -> FcddLayout:
-    """A model of small images must not find the inside of a large one strange."""
-    small = statistics.median(map(min, sizes)) < _PATCH_SIDE
-    return layout.model_copy(update={"repeats_edges": small})
+    """What is learnt from small images must hold inside a large one too."""
+    return layout.model_copy(update={"repeats_edges": min(map(min, sizes)) < _PATCH_SIDE})
 
 
 def with_transformer(layout: FcddLayout, sizes: Iterable[tuple[int, int]]) -> FcddLayout:

@@ -20,6 +20,8 @@ from napari_fcdd.recipe import Recipe
 from napari_fcdd.training.cache import Cache
 from napari_fcdd.training.items import Examiner, Facts, Item
 
+_ENOUGH_ALONE = 10  # good images, with no defective one
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -95,7 +97,8 @@ def survey(
         notes.append(
             f"{unmarked} defective image(s) have no mask, or an empty one: label alone used."
         )
-    if 0 < (good := sum(item.good for item in items)) < MEMBERS and recipe.model == "fcdd":
+    good = sum(item.good for item in items)
+    if 0 < good < (_ENOUGH_ALONE if good == len(items) else MEMBERS) and recipe.model == "fcdd":
         notes.append(
             f"{good} good image(s) cannot show how good parts vary, so many may be rejected. "
             "Train on twenty or more if you can."

@@ -10,7 +10,7 @@ from napari_fcdd.gui.controls import form, later, row, text
 from napari_fcdd.gui.plot import Plot
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.header import Calibration, Threshold
-from napari_fcdd.recipe import RULE_HELP, Rule
+from napari_fcdd.recipe import RATE_RULES, RULE_HELP, Rule
 
 _STEPS = 1000
 _NAMES = {
@@ -130,7 +130,7 @@ class ThresholdForm(widgets.Container):
             )
             self.rule.value = threshold.rule
             self.rate.value = self.rate.value if threshold.rate is None else threshold.rate
-        self.rate.enabled = threshold.rate is not None
+        self.rate.enabled = threshold.rule in RATE_RULES
         self.number.value = f"{threshold.value:.4g}"
         self._replot()
 
