@@ -1,6 +1,7 @@
 """The FCDD's presets on each set, by the independent score.py, beside their peers.
 
-usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [cap] [narrow] [sizes] [SET...]
+usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [cap] [narrow] [patches]
+                   [sizes] [SET...]
 Without arguments it runs all.
 """
 
@@ -148,6 +149,38 @@ def converted(dataset, convert, folder):
     return replace(dataset, samples=tuple(samples))
 
 
+def patches(names):
+    """Train on pieces of 256 px, and judge whole frames."""
+    if "fabric" in names:
+        with tempfile.TemporaryDirectory() as folder:
+            cut(training_set("fabric", "masks"), 256, Path(folder))
+            models = {"repeated edges": nf.train(folder)}
+            with patch("napari_fcdd.models.fcdd._PATCH_SIDE", 0):
+                models["zeros"] = nf.train(folder)
+        for padding, model in models.items():
+            share = rejected(Judge(model), good_folder(sides("fabric")[2]))
+            figures = tested("fabric", model) | {"good rejected": share}
+            show(f"fabric, from patches, {padding}", figures)
+
+
+def cut(dataset, side, folder):
+    """Four pieces of each good image, and one around each defect."""
+    rng = np.random.default_rng(0)
+    for name in ("good", "bad", "masks"):
+        (folder / name).mkdir()
+    for n, sample in enumerate(dataset.samples):
+        pixels = read_image(sample.path).pixels.squeeze()
+        room = np.subtract(pixels.shape[:2], side)
+        layers, corners = {"good": pixels}, rng.integers(room, size=(4, 2))
+        if sample.label != dataset.good:
+            mask = read_mask(sample.mask, pixels.shape[:2])
+            layers, spot = {"bad": pixels, "masks": np.uint8(mask)}, rng.choice(np.argwhere(mask))
+            corners = [np.clip(spot - rng.integers(side // 4, 3 * side // 4, 2), 0, room)]
+        for (k, (y, x)), name in itertools.product(enumerate(corners), layers):
+            piece = layers[name][y : y + side, x : x + side]
+            tifffile.imwrite(folder / name / f"{n}-{k}.tif", piece)
+
+
 def scored_as(name, model, convert):
     def judged(path):
         result = model.predict(convert(read_image(path).pixels))
@@ -190,7 +223,7 @@ def rejected(judge, folder):
 
 
 if __name__ == "__main__":
-    every = default, accurate, paper, patchcore, hard, cap, narrow, sizes
+    every = default, accurate, paper, patchcore, hard, cap, narrow, patches, sizes
     parts = {part.__name__: part for part in every}
     sets = list(dict.fromkeys(name for name, _ in RUNS))
     for part in [name for name in parts if name in sys.argv] or parts:
