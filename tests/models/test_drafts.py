@@ -138,6 +138,9 @@ def test_what_eight_bits_cannot_hold_is_computed_in_floats(fcdd):
 @pytest.mark.parametrize("defects", [0, 3])
 def test_a_large_image_gets_the_exact_score_in_every_way(fcdd, defects, tmp_path, monkeypatch):
     photo = fibres(7, defects, LARGE)[0]
+    if device.uses_bf16() and not device._has_bf16("cpu"):  # emulated, and ten times as slow
+        monkeypatch.setattr("napari_fcdd.models.cores._SMALL", 0)
+        photo = fibres(7, defects, (300, 700))[0]
     # Midway between the classes: a lesser region right at the threshold may round either way.
     fcdd = fcdd.with_threshold("paper")
     expected, result = exact(fcdd, photo), fcdd.predict(photo)
