@@ -85,7 +85,7 @@ def _bound(ascending: Scores, share: float) -> float:
 
 
 def _capped(value: float, usual: float, calibration: Calibration) -> float:
-    """No higher than where the default FCDD's head sees a defect, or than is `usual` if higher.
+    """No higher than where the default FCDD's head sees a defect, unless more is `usual`.
 
     One of its nets fires at whatever is rare in its own fold, while their mean stays calm. Such
     scores, or defects that are all glaring, would set a threshold that fainter defects pass.
@@ -96,7 +96,7 @@ def _capped(value: float, usual: float, calibration: Calibration) -> float:
 
 
 def _usual(ascending: Scores, share: float) -> float:
-    """Where good scores end, with no defects to go by. A lesser `share` than the cap's holds."""
+    """The log odds where good scores end, with no defects to go by."""
     if share < _MOST_ABOVE:
         return _bound(ascending, share)
     # Of a few images, the odd ones are like none that their net learnt from, and score as defects.

@@ -176,7 +176,7 @@ class CellTrainer:
                 kind: torch.randint(len(rows), (kind.drawn,)).to(weight.device)
                 for kind, (rows, _) in pools.items()
             }
-            # Indexing with a tensor would take longer than the head's products do.
+            # Indexing with a tensor is slower, here and for the dropout.
             picked = (pools[kind][0].index_select(0, at) for kind, at in drawn.items())
             batch = torch.cat([rows.flatten(0, 1) for rows in picked]).float()
             # A few defects have few contexts, which the head would otherwise learn by heart.
