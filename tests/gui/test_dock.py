@@ -11,6 +11,7 @@ from napari_fcdd.demo import fibres
 from napari_fcdd.gui.controls import Page
 from napari_fcdd.gui.plugin import open_dock
 from napari_fcdd.header import Threshold
+from napari_fcdd.progress import Progress
 
 
 def test_training_in_the_dock_gives_the_apis_score(
@@ -174,6 +175,19 @@ def test_cancelling_adopts_no_model(ui, parts):
     assert ui.steps.train.train.enabled
     ui.qtbot.wait(1000)
     assert (ui.workspace.model, ui.message) == (None, "Cancelled.")
+
+
+def test_progress_is_counted_in_the_bar_without_repainting_for_each_step(ui):
+    runner, bar, shown = ui.workspace.runner, ui.steps.status.bar.native, []
+    runner.started.emit()
+    ui.qtbot.waitUntil(lambda: bar.text().endswith(" s so far"))
+    bar.valueChanged.connect(shown.append)
+    for done in range(41):
+        runner.progressed.emit(Progress("Training", done, 100, seconds_left=600))
+    ui.qtbot.waitUntil(lambda: bar.text() == "40 of 100, 10 min left")
+    assert (ui.message, shown) == ("Training…", [40])
+    runner.ended.emit()
+    assert not (ui.message or bar.isVisible())
 
 
 def test_mistakes_get_a_message(ui, tmp_path):

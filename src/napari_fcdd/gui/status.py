@@ -3,24 +3,30 @@
 import time
 
 from magicgui import widgets
+from qtpy.QtCore import QTimer
 
 from napari_fcdd.data.colours import DEFECT_COLOUR
 from napari_fcdd.gui.controls import in_dock_words, row, text
 from napari_fcdd.gui.workspace import Workspace
 from napari_fcdd.progress import Progress
 
+_COUNT_EVERY = 1000  # ms; without a graphics card, each repaint takes time from the job
+
 
 class Status(widgets.Container):
     def __init__(self, workspace: Workspace) -> None:
         self.message = text()
-        self.bar = widgets.ProgressBar(max=0, tooltip="The running job.")
+        self.bar = widgets.ProgressBar(tooltip="The running job.")
         self.cancel = widgets.PushButton(text="Cancel", tooltip="Abandon the running job.")
         self.stop = widgets.PushButton(text="Stop", tooltip="End here, and keep the result so far.")
         self._running = row(self.bar, self.stop, self.cancel)
         super().__init__(widgets=[self.message, self._running], labels=False)
         self.margins = (2, 0, 2, 2)
         self._running.visible = False
-        self._stage = Progress(""), 0.0
+        self._first = self._latest = Progress("")  # of the present stage
+        self._since = 0.0
+        self._clock = QTimer(self.native)
+        self._clock.timeout.connect(self._count)
 
         runner = workspace.runner
         self.cancel.changed.connect(runner.cancel)
@@ -32,22 +38,31 @@ class Status(widgets.Container):
         workspace.said.connect(self._show)
 
     def _advance(self, step: Progress) -> None:
-        if step.stage != self._stage[0].stage or step.done < self._stage[0].done:
-            self._stage = step, time.monotonic()
-        first, since = self._stage
-        left = step.seconds_left
-        if left is None and step.done > first.done and (elapsed := time.monotonic() - since) > 0.5:
-            left = elapsed / (step.done - first.done) * (step.total - step.done)
-        count = f" {step.done} of {step.total}" if step.total else "…"
-        self._show(
-            step.stage + count + ("" if left is None else f", about {duration(left)} left"), False
-        )
-        self.bar.max, self.bar.value = step.total, step.done
+        before, self._latest = self._latest, step
         self.stop.visible = step.stoppable
-        self._running.visible = True
+        if step.stage != before.stage or step.done < before.done:
+            self._first, self._since = step, time.monotonic()
+            self._show(f"{step.stage}…", False)
+            self._running.visible = True
+            self._count()
+            self._clock.start(_COUNT_EVERY)
+
+    def _count(self) -> None:
+        """In the bar, since a label's new text lays out the whole window again."""
+        step, elapsed = self._latest, time.monotonic() - self._since
+        left, done = step.seconds_left, step.done - self._first.done
+        if left is None and done:
+            left = elapsed / done * (step.total - step.done)
+        if step.total:
+            estimate = "" if left is None else f", {duration(left)} left"
+            self.bar.native.setFormat(f"{step.done} of {step.total}{estimate}")
+        else:
+            self.bar.native.setFormat(f"{duration(elapsed)} so far" if elapsed > 0.5 else "")
+        self.bar.max, self.bar.value = step.total or 1, step.done  # 0 would animate the bar
 
     def _end(self) -> None:
-        self._running.visible = False
+        self._clock.stop()
+        self._latest, self._running.visible = Progress(""), False
         self._show("", False)
 
     def _show(self, message: str, problem: bool) -> None:

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 from napari_fcdd.errors import outcome
 from napari_fcdd.progress import Progress
 
-_REPORT_EVERY = 0.3  # seconds; each report repaints the window, which takes a core from the job
+_REPORT_EVERY = 0.3  # seconds
 
 
 class _Cancelled(BaseException):
