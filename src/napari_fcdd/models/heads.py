@@ -10,6 +10,7 @@ from napari_fcdd.models import tiling
 from napari_fcdd.models.device import fast_precision
 from napari_fcdd.models.fast_convolution import accelerate, project
 from napari_fcdd.models.novelty import Novelty
+from napari_fcdd.models.sampled_gradient import SampledGradient
 
 MEMBERS = 4
 EVERY = slice(None)
@@ -86,7 +87,7 @@ class CellHead(nn.Module):
 
     def on_cells(self, cells: Tensor) -> Tensor:
         """Each member's A, (n, MEMBERS), for rows of standardised detail and described context."""
-        hidden = torch.addmm(self.bias.flatten(), cells, self.weight.flatten(1))
+        hidden = SampledGradient.apply(cells, self.weight.flatten(1), self.bias.flatten())
         apart = torch.block_diag(*self.out_weight).T
         return _anomaly(
             (hidden.relu_() @ apart).float() + self.out_bias + _NOVELTY_WEIGHT * cells[:, -1:]
