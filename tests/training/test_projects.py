@@ -36,6 +36,21 @@ def test_added_strokes_update_the_head_and_withdrawn_ones_start_afresh(
     assert nf.evaluate(last, project.folder).metrics["images"] == 9
 
 
+def test_the_first_small_image_starts_the_training_afresh(tmp_path, monkeypatch):
+    monkeypatch.setattr("napari_fcdd.models.fcdd._PATCH_SIDE", 100)
+    monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE", 4)
+    data, memory = tmp_path, nf.Memory()
+    for seed in range(6):
+        defects = int(seed > 3)
+        save(
+            data / ("good", "defective")[defects] / f"{seed}.png",
+            fibres(seed, defects, (100, 120))[0],
+        )
+    assert not nf.train(data, memory=memory, epochs=1).header.layout.repeats_edges
+    save(data / "defective/crop.png", fibres(77, 1, (80, 90))[0])
+    assert nf.train(data, memory=memory, epochs=1).header.layout.repeats_edges
+
+
 def test_one_micrograph_with_sound_areas_outlined_is_enough(tmp_path):
     shape = (420, 640)
     photo, mask = fibres(31, 1, shape)

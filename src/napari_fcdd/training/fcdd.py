@@ -52,6 +52,7 @@ def update_fcdd(
     if (
         last is None
         or last.recipe.model_copy(update={"rule": recipe.rule, "rate": recipe.rate}) != recipe
+        or _suited(last.layout, checked, recipe) != last.layout
     ):
         return None
     store = FeatureStore(last.network, checked.cache)
@@ -71,14 +72,8 @@ def update_fcdd(
 def fit_fcdd(
     backbone: Backbone, checked: Survey, recipe: Recipe, memory: Memory, listener: Listener
 ) -> tuple[FcddLayout, Fcdd, Outcome]:
-    layout = plan_fcdd(backbone, paper=recipe.preset == "paper")
-    vit, sizes = None, [item.geometry.size for item in checked.items]
-    if recipe.preset == "default":
-        layout = for_patches(layout, sizes)
-    elif recipe.preset == "accurate":
-        layout = with_transformer(layout, sizes)
-        assert layout.transformer
-        vit = transformer.pretrained(*layout.transformer, listener)
+    layout = _suited(plan_fcdd(backbone, paper=recipe.preset == "paper"), checked, recipe)
+    vit = transformer.pretrained(*layout.transformer, listener) if layout.transformer else None
     network = ready(Fcdd(layout, backbone, vit))
     store = FeatureStore(network, checked.cache)
     pieces, embeddings = real_pieces(store, checked, listener)
@@ -98,6 +93,14 @@ def fit_fcdd(
         practice = damaged_pieces(store, pieces, _PRACTICE, recipe.seed, listener)
         pieces += [piece for piece in practice if piece.labels.defect.any()]
     return layout, network, Outcome(*fit_paper_head(head, pieces, recipe, listener), embeddings)
+
+
+def _suited(layout: FcddLayout, checked: Survey, recipe: Recipe) -> FcddLayout:
+    """To the sizes of the training images."""
+    if recipe.preset == "paper":
+        return layout
+    suit = with_transformer if recipe.preset == "accurate" else for_patches
+    return suit(layout, [item.geometry.size for item in checked.items])
 
 
 def _dealt(pieces: list[Piece], folds: dict[str, int]) -> list[Piece]:
