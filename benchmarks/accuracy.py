@@ -52,15 +52,16 @@ def tested(name, model, for_rate=None):
 
     def judged(path):
         result = judge.result(path)
-        results[path] = result.at(strict.threshold)
+        results[path] = replace(result)  # a copy, which will not hold the rendered map
         return result.score, result.verdict, result.heatmap
 
-    figures = scored(name, judged)
-    if for_rate:
-        share = rejected(Judge(strict), good)
-    else:
-        share = np.mean([results[path].verdict != "good" for path in good.iterdir()])
-    return figures | {"good rejected under the 5% rule": share}
+    def share(threshold):
+        return np.mean([results[path].at(threshold).verdict != "good" for path in good.iterdir()])
+
+    return scored(name, judged) | {
+        "good rejected": share(model.threshold),
+        "under the 5% rule": rejected(Judge(strict), good) if for_rate else share(strict.threshold),
+    }
 
 
 def default(names, preset="default"):
@@ -158,9 +159,7 @@ def patches(names):
             with patch("napari_fcdd.models.fcdd._PATCH_SIDE", 0):
                 models["zeros"] = nf.train(folder)
         for padding, model in models.items():
-            share = rejected(Judge(model), good_folder(sides("fabric")[2]))
-            figures = tested("fabric", model) | {"good rejected": share}
-            show(f"fabric, from patches, {padding}", figures)
+            show(f"fabric, from patches, {padding}", tested("fabric", model))
 
 
 def cut(dataset, side, folder):

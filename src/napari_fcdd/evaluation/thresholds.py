@@ -34,17 +34,18 @@ def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> T
     if not good.size or not (bad.size or rule in GOOD_ALONE_RULES):
         kind = "defective" if good.size else "good"
         raise UsageError(f"The rule '{rule}' needs scores of {kind} images, and there are none.")
+    log_odds = evidence(good)
     if rule == "false-rejects" or (rule == "balanced" and bad.size < _FEWEST_DEFECTS):
         # The excess is only an estimate, so it stays as a margin.
-        value = _score(_bound(evidence(good), rate / 100))
+        value = _score(_bound(log_odds, rate / 100))
         if rule == "balanced":
-            value = _capped(value, _usual(evidence(good), _LENIENCE * rate / 100), calibration)
+            value = _capped(value, _usual(log_odds, _LENIENCE * rate / 100), calibration)
         return Threshold(value=value, rule=rule, rate=rate)
     if rule == "misses":
         value = _score(-_bound(-evidence(bad)[::-1], rate / 100) - calibration.excess)
         return Threshold(value=value, rule=rule, rate=rate)
     if rule == "balanced":
-        value, usual = _balanced(good, bad, calibration.excess), _bound(evidence(good), _MOST_ABOVE)
+        value, usual = _balanced(good, bad, calibration.excess), _bound(log_odds, _MOST_ABOVE)
         return Threshold(value=_capped(value, usual, calibration), rule=rule)
     place = {"paper": _paper, "f1": _best_f1, "youden": _youden}[rule]
     return Threshold(value=place(good, bad), rule=rule)
