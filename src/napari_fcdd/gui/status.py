@@ -58,7 +58,9 @@ class Status(widgets.Container):
             self.bar.native.setFormat(f"{step.done} of {step.total}{estimate}")
         else:
             self.bar.native.setFormat(f"{duration(elapsed)} so far" if elapsed > 0.5 else "")
+        self.bar.native.setUpdatesEnabled(False)  # else it repaints at once, and again later
         self.bar.max, self.bar.value = step.total or 1, step.done  # 0 would animate the bar
+        self.bar.native.setUpdatesEnabled(True)
 
     def _end(self) -> None:
         self._clock.stop()

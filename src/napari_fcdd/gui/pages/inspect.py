@@ -75,7 +75,7 @@ class InspectPage(Page):
         self.regions.native.currentCellChanged.connect(self._zoom)
         self.pixel_size.native.editingFinished.connect(self._type_pixel_size)
         self._measuring = Latest(self.native)
-        self._rejudge = later(self, self._judge, 40)
+        self._judge_next, self._rejudge = (later(self, self._judge, delay) for delay in (0, 40))
         workspace.threshold_changed.connect(self._rejudge)
         workspace.pixel_size_changed.connect(self._show_pixel_size)
         workspace.model_changed.connect(self._clear)
@@ -115,7 +115,7 @@ class InspectPage(Page):
             )
             self.workspace.overlays.add(self, panel.layer, source, panel.zoom, panel.first)
         self._draw(source, result)
-        self._judge()
+        self._judge_next()  # the window gets a turn in between
 
     def _draw(self, source: Source, result: Result) -> None:
         assert self.workspace.model

@@ -59,7 +59,8 @@ class Findings:
     ) -> None:
         if self._outlines is None or not source or source != self._source:
             return
-        self._outlines.data = np.concatenate([layers.outlines(source, []), *traced])
+        if traced or len(self._outlines.data):  # napari is as slow to set no lines as many
+            self._outlines.data = np.concatenate([layers.outlines(source, []), *traced])
         if traced:
             colours = ["#ffffff" if n == chosen else OUTLINE_COLOUR for n in range(len(traced))]
             rgba = transform_color(colours)
