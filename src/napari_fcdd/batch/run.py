@@ -125,7 +125,7 @@ class _Batch:
         def report(part: Progress | None = None) -> None:
             inner = part and part.total > 1
             step = part if part and inner else Progress("Inspecting", done, total)
-            stage = f"Inspecting image {done + 1} of {total}, part" if inner else step.stage
+            stage = f"Inspecting the parts of image {done + 1} of {total}" if inner else step.stage
             self._listener(Progress(stage, step.done, step.total, stoppable=bool(watcher)))
 
         report()
