@@ -7,7 +7,7 @@ import timm
 import torch
 from huggingface_hub import constants
 
-from napari_fcdd.models.backbones import from_hub
+from napari_fcdd.models.backbones import blank, build, from_hub
 from napari_fcdd.progress import silent
 
 NAME = "test_resnet.r160_in1k"
@@ -44,3 +44,13 @@ def published(monkeypatch, tmp_path):
 def test_a_first_download_works_however_long_the_hub_may_take(published, monkeypatch, seconds):
     monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", seconds)
     torch.testing.assert_close(from_hub(NAME, silent).state_dict(), published)
+
+
+@pytest.mark.parametrize("name", [NAME, "test_convnext", "torchvision/squeezenet1_1"])
+def test_a_blank_network_draws_nothing_and_then_equals_the_one_it_loads(name):
+    drawn, pixels = build(name).net, torch.rand(1, 3, 64, 64)
+    before = torch.get_rng_state()
+    empty = blank(name).net
+    assert torch.equal(torch.get_rng_state(), before)
+    empty.load_state_dict(drawn.state_dict())
+    assert torch.equal(empty(pixels), drawn(pixels))

@@ -1,7 +1,7 @@
 """Pretrained networks by name, from timm or torchvision, with weights from the hub or a file."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ import timm
 import torch
 import torchvision
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from napari_fcdd.errors import InputError, UsageError
 from napari_fcdd.models.fields import trace_fields
@@ -69,6 +70,23 @@ def build(name: str, classes: int = 1000) -> Backbone:
     return Backbone.configured(name, net, config)
 
 
+class _Undrawn(TorchFunctionMode):
+    """Zeros in place of random first weights, which take most of the time to build a network."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func.__name__.endswith(("uniform_", "normal_")):
+            return (args[0] if args else kwargs["tensor"]).detach().zero_()
+        return func(*args, **(kwargs or {}))
+
+
+def blank(name: str, classes: int = 1000) -> Backbone:
+    """As `build`, for weights that are about to be loaded."""
+    with _Undrawn():
+        return build(name, classes)
+
+
 def from_timm(name: str, **options: Any) -> Any:
     """An untrained network. A name with a colon would make timm fetch its description."""
     if ":" in name or not timm.is_model(name):
@@ -86,7 +104,7 @@ def pretrained(name: str, weights: Path | None = None, listener: Listener = sile
     """The network with its published weights, or with those in the file `weights`."""
     if weights:
         return from_file(name, weights)
-    backbone = build(BACKBONES.get(name, name))
+    backbone = blank(BACKBONES.get(name, name))
     with downloading(name, "name a weights file with --weights"):
         if backbone.name.startswith(_TORCHVISION):
             listener(Progress(f"Getting the {name} weights (downloaded on first use)"))
@@ -123,11 +141,11 @@ def from_file(name: str, path: Path) -> Backbone:
     if twin in torchvision.models.list_models():
         candidates = [*filter(timm.is_model, candidates), _TORCHVISION + twin]
     for candidate in candidates:
-        backbone = build(candidate, classes)
+        backbone = blank(candidate, classes)
         # Safetensors sorts the names, so the last tensor need not be the last layer's.
         last = state.get(f"{backbone.last_layer}.weight", range(classes))
         if len(last) != classes:
-            backbone = build(candidate, len(last))
+            backbone = blank(candidate, len(last))
         try:
             backbone.net.load_state_dict(state)
         except RuntimeError:
@@ -190,4 +208,7 @@ def from_hub(name: str, listener: Listener) -> Any:
         hub = huggingface_hub.constants
         hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
         file = huggingface_hub.hf_hub_download(repository, "model.safetensors")
-    return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": file}).eval()
+    with _Undrawn():
+        return timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay={"file": file}
+        ).eval()

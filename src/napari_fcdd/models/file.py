@@ -40,14 +40,14 @@ def restore(header: Header, weights: dict[str, Tensor]) -> Network:
     network: Network
     with torch.random.fork_rng(devices=[]):  # loading should not disturb the caller's seed
         if isinstance(layout, FcddLayout):
-            network = Fcdd(layout, backbones.build(layout.backbone))
+            network = Fcdd(layout, backbones.blank(layout.backbone))
         elif isinstance(layout, ClassifierLayout):
-            network = Classifier(layout, backbones.build(layout.backbone), good)
+            network = Classifier(layout, backbones.blank(layout.backbone), good)
         elif isinstance(layout, BaselineLayout):
             from napari_fcdd.models.baselines import kinds
 
             network = kinds.build(
-                header.recipe, len(header.classes), lambda: backbones.build(layout.backbone)
+                header.recipe, len(header.classes), lambda: backbones.blank(layout.backbone)
             )
         else:
             network = OnnxClassifier(layout, weights["content"], good)
