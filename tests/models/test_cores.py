@@ -1,3 +1,4 @@
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -54,6 +55,17 @@ def test_a_batch_scores_as_single_predictions_do(kind, request, parts, tmp_path)
     for name, row in read_rows(tmp_path / "results.csv").items():
         alone = model.predict(parts / "test" / name).score
         assert float(row["score"]) == pytest.approx(alone, rel=1e-3, abs=1e-5)
+
+
+def test_an_evaluation_gives_each_image_its_own_score(fcdd, parts, tmp_path):
+    data = shutil.copytree(parts / "test", tmp_path / "data")
+    shutil.copy(min((parts / "train/good").iterdir()), data / "good/0 seen.png")
+    (data / "good/1 broken.png").write_bytes(b"not a picture")
+    evaluation = nf.evaluate(fcdd, data)
+    assert [evaluation.metrics[key] for key in ("images", "trained_on", "errors")] == [8, 1, 1]
+    for case in evaluation.cases:
+        alone = fcdd.predict(case.sample.path).score
+        assert case.result.score == pytest.approx(alone, rel=1e-3, abs=1e-5)
 
 
 def test_training_side_by_side_finds_the_same_features_and_repeats(

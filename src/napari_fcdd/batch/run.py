@@ -19,8 +19,8 @@ from napari_fcdd.data.result import Result
 from napari_fcdd.errors import InputError, UsageError
 from napari_fcdd.evaluation.batch_report import write_batch_report
 from napari_fcdd.inspection.model import Model, check_pixel_size
-from napari_fcdd.inspection.reading import judge, read_ahead
-from napari_fcdd.models.cores import is_small, on_this_thread, side_by_side
+from napari_fcdd.inspection.reading import is_small_image, judge, read_ahead
+from napari_fcdd.models.cores import on_this_thread, side_by_side
 from napari_fcdd.progress import Listener, Progress, silent
 
 Judged = Iterator[tuple[Image | Result, Result]]
@@ -96,13 +96,10 @@ def _judge_here(
 ) -> Judged:
     listener = on_this_thread(listener)
 
-    def small(image: Image | Result) -> bool:
-        return isinstance(image, Image) and is_small(image.shape)
-
     def judged(image: Image | Result) -> tuple[Image | Result, Result]:
         return image, judge(model, image, listener, pixel_size)
 
-    return side_by_side(judged, images, small)
+    return side_by_side(judged, images, is_small_image)
 
 
 class _Batch:

@@ -8,7 +8,7 @@ from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.data.result import Result
 from napari_fcdd.errors import InputError, describe, is_out_of_memory
 from napari_fcdd.inspection.model import Model
-from napari_fcdd.models.cores import one_ahead
+from napari_fcdd.models.cores import is_small, one_ahead
 from napari_fcdd.models.network import Reading
 from napari_fcdd.progress import Listener, silent
 
@@ -23,6 +23,10 @@ def read_ahead(paths: Sequence[Path]) -> Iterator[Image | Result]:
             return _failure(path, error)
 
     return one_ahead(read, paths)
+
+
+def is_small_image(image: Image | Result) -> bool:
+    return isinstance(image, Image) and is_small(image.shape)
 
 
 def judge(

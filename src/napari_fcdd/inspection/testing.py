@@ -2,18 +2,23 @@
 
 import statistics
 import time
+from contextlib import closing
 from dataclasses import replace
+
+import torch
 
 from napari_fcdd.data.dataset import DataLike, open_dataset
 from napari_fcdd.data.files import PathLike
 from napari_fcdd.data.images import Image
-from napari_fcdd.data.samples import Dataset
+from napari_fcdd.data.result import Result
+from napari_fcdd.data.samples import Dataset, Sample
 from napari_fcdd.errors import InputError, UsageError
 from napari_fcdd.evaluation.localisation import Localisation
 from napari_fcdd.evaluation.summary import Case, Evaluation
 from napari_fcdd.header import Header
 from napari_fcdd.inspection.model import Model
-from napari_fcdd.inspection.reading import judge, read_ahead
+from napari_fcdd.inspection.reading import is_small_image, judge, read_ahead
+from napari_fcdd.models.cores import side_by_side
 from napari_fcdd.progress import Listener, silent, track
 
 
@@ -66,30 +71,39 @@ class Tally:
     def add(self, model: Model, dataset: Dataset, listener: Listener) -> None:
         seen = set(model.header.fingerprints)
         masked = any(sample.mask for sample in dataset.samples)
-        images = read_ahead([sample.path for sample in dataset.samples])
-        for sample, image in zip(
-            track(dataset.samples, "Inspecting", listener), images, strict=True
-        ):
+        threads = torch.get_num_threads()
+
+        def unless_seen(image: Image | Result) -> Result | None:
             if isinstance(image, Image) and image.fingerprint() in seen:
-                self._trained_on += 1
-                continue
+                return None
             started = time.perf_counter()
             result = judge(model, image)
-            self._seconds.append(time.perf_counter() - started)
-            if result.problem == "error":
-                self._errors.append(result.reason)
-                continue
-            good = sample.label == dataset.good
-            if masked and result.geometry and result.cells is not None:
-                truth = sample.truth(result.geometry.source)
-                mask = truth.defect if truth and not good and truth.defect.any() else None
-                if good or (mask is not None and sample.complete):
-                    heat = result.heatmap
-                    if truth and truth.ignored is not None:
-                        heat = heat * ~truth.ignored
-                    self._localisation.add(heat, mask, result.regions)
-            # The copy leaves the full-size map behind.
-            self._cases.append(Case(sample, good, replace(result, reconstruction=None)))
+            share = torch.get_num_threads() / threads  # the other cores judged other images
+            self._seconds.append(share * (time.perf_counter() - started))
+            return result
+
+        samples = track(dataset.samples, "Inspecting", listener)
+        images = read_ahead([sample.path for sample in dataset.samples])
+        with closing(side_by_side(unless_seen, images, is_small_image)) as results:
+            for sample, result in zip(samples, results, strict=True):
+                if result is None:
+                    self._trained_on += 1
+                elif result.problem == "error":
+                    self._errors.append(result.reason)
+                else:
+                    self._count(sample, sample.label == dataset.good, result, masked)
+
+    def _count(self, sample: Sample, good: bool, result: Result, masked: bool) -> None:
+        if masked and result.geometry and result.cells is not None:
+            truth = sample.truth(result.geometry.source)
+            mask = truth.defect if truth and not good and truth.defect.any() else None
+            if good or (mask is not None and sample.complete):
+                heat = result.heatmap
+                if truth and truth.ignored is not None:
+                    heat = heat * ~truth.ignored
+                self._localisation.add(heat, mask, result.regions)
+        # The copy leaves the full-size map behind.
+        self._cases.append(Case(sample, good, replace(result, reconstruction=None)))
 
     def evaluation(self, header: Header, folds: int | None = None) -> Evaluation:
         if not self._cases and self._errors:
