@@ -69,6 +69,7 @@ def test_any_part_of_the_context_equals_that_part_of_the_whole(height, width, re
 def test_the_usual_image_decides_how_far_the_context_is_shrunk(sizes, reduction):
     layout = with_transformer(FcddLayout(backbone="", detail=(), surround=5), sizes)
     assert (layout.reduction, layout.surround) == (reduction, 5 if reduction > 1 else 0)
+    assert with_transformer(layout, sizes) == layout  # else every retraining would start afresh
 
 
 def test_new_images_are_judged_right_also_after_saving(accurate, parts, defective, tmp_path):

@@ -50,10 +50,10 @@ class Status(widgets.Container):
     def _count(self) -> None:
         """In the bar, since a label's new text lays out the whole window again."""
         step, elapsed = self._latest, time.monotonic() - self._since
-        left, done = step.seconds_left, step.done - self._first.done
-        if left is None and done:
-            left = elapsed / done * (step.total - step.done)
         if step.total:
+            left, done = step.seconds_left, step.done - self._first.done
+            if left is None and done:
+                left = elapsed / done * (step.total - step.done)
             estimate = "" if left is None else f", {duration(left)} left"
             self.bar.native.setFormat(f"{step.done} of {step.total}{estimate}")
         else:
