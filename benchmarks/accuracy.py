@@ -35,6 +35,7 @@ RUNS = [
 NARROW = {
     "16 bits, 30,000 + 8 × value": lambda pixels: 30_000 + 8 * pixels.astype(np.uint16),
     "8 bits, value / 8": lambda pixels: (pixels / 8).round().astype(np.uint8),
+    "8 bits, 200 + value / 8": lambda pixels: (200 + pixels / 8).round().astype(np.uint8),
 }
 
 

@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 
 import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
-from napari_fcdd.data.levels import Spread, choose_levels, spread_of, value_range
+from napari_fcdd.data.levels import Spread, choose_levels, exposure_range, spread_of, value_range
 from napari_fcdd.data.preprocessing import Preprocessing
 from napari_fcdd.inspection.familiarity import learn_familiar, look_of, objection
+from napari_fcdd.training.synthetic import relit
 
 
 def levels_of(kind, *spreads):
@@ -30,6 +31,40 @@ def levels_of(kind, *spreads):
 )
 def test_levels_equal_hand_calculations(kind, low, high, levels):
     assert levels_of(kind, (low, high) * 2) == levels
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "levels"),
+    [
+        (2, 25, (0, 64)),
+        (70, 90, (0, 128)),
+        (120, 135, (64, 192)),
+        (200, 232, (127, 255)),
+        (120, 190, (0, 255)),
+    ],
+)
+def test_a_model_that_is_relit_gets_twice_the_contrast_of_a_plain_photo(low, high, levels):
+    spread = Spread(low, high, low, high)
+    assert choose_levels([("uint8", spread)], relit=True)[0] == {"uint8": levels}
+
+
+@given(st.integers(80, 200), st.integers(0, 999))
+def test_a_raised_black_changes_neither_relighting_nor_the_familiar_exposures(grey, seed):
+    pixels = np.random.default_rng(seed).integers(grey, grey + 20, (24, 24)).astype(np.uint8)
+    image, found = read_image(pixels), []
+    for raised in (False, True):
+        levels = choose_levels([("uint8", spread_of(image))], relit=raised)[0]
+        black, white = levels["uint8"]
+        prepared, exposure = (
+            Preprocessing(levels).prepare(image),
+            exposure_range("uint8", (black, white)),
+        )
+        lit = relit(prepared.floats(), exposure, 0.35, np.random.default_rng(seed))
+        familiar, _ = learn_familiar([look_of(prepared)], np.ones((1, 4), np.float32), exposure[0])
+        limits = np.add(familiar.brightness, (0.01, -0.03))  # without the fixed margins
+        found.append(black + np.append(lit, limits) * (white - black))
+    assert white - black == 128
+    np.testing.assert_allclose(found[1], found[0], atol=0.1)
 
 
 @given(st.integers(0, 60_000), st.integers(8, 5000))

@@ -111,6 +111,23 @@ def test_a_scan_that_fills_little_of_sixteen_bits_is_judged_as_well(tmp_path):
     assert sum(region.area for region in model.predict(pixels).regions) < pixels.size / 20
 
 
+def test_a_bright_plain_photo_shows_its_defects_and_may_drift_in_exposure(tmp_path, monkeypatch):
+    def photo(seed, defects, gain=1):
+        pixels, mask = fibres(seed, defects, SHAPE)
+        return (gain * (190 + pixels / 5)).round().astype(np.uint8), mask
+
+    monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE_ALONE", 48)
+    for seed in range(8):
+        save(tmp_path / f"good/{seed}.png", photo(seed, 0)[0])
+    model = nf.train(tmp_path, epochs=12)
+    assert model.header.levels == {"uint8": (127, 255)}
+    for seed, gain in enumerate((1, 1, 0.85, 1.05), 200):
+        pixels, mask = photo(seed, 1, gain)
+        result, good = model.predict(pixels), model.predict(photo(seed, 0, gain)[0])
+        assert (result.verdict, good.verdict) == ("defect", "good")
+        assert distance_to(mask, peak(result.heatmap)) <= 8
+
+
 def test_a_mix_of_masks_and_labels_is_used_and_noted(parts, tmp_path):
     shutil.copytree(parts / "train", tmp_path / "d")
     for mask in sorted((tmp_path / "d/masks").iterdir())[:5]:

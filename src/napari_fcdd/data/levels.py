@@ -50,10 +50,13 @@ def _spread(values: np.ndarray) -> Spread:
     return Spread(*np.quantile(values, [1e-4, 1 - 1e-4, 0.01, 0.99], method="nearest").tolist())
 
 
-def choose_levels(images: Iterable[tuple[str, Spread]]) -> tuple[dict[str, Levels], bool]:
+def choose_levels(
+    images: Iterable[tuple[str, Spread]], *, relit: bool = False
+) -> tuple[dict[str, Levels], bool]:
     """Each number type's levels, and whether the input is to saturate at `BOUNDS`.
 
-    The levels are round numbers, so that adding a training image rarely moves them.
+    The levels are round numbers, so that adding a training image rarely moves them. A raised black
+    magnifies a photo's drifting exposure, so only a model that trains on `relit` copies gets one.
 
     Examples
     --------
@@ -72,7 +75,8 @@ def choose_levels(images: Iterable[tuple[str, Spread]]) -> tuple[dict[str, Level
         # A few glaring specks may lie beyond the levels, but no image's bulk.
         low = min(np.quantile(lows, 0.25), bulk_lows.min())
         high = max(np.quantile(highs, 0.75), bulk_highs.max())
-        black, white = levels[kind] = _narrowed(kind, sensor, low, high)
+        darkest = 0 if kind == "uint8" and not relit else low
+        black, white = levels[kind] = _narrowed(kind, sensor, darkest, high)
         least, most = black + np.multiply(BOUNDS, white - black)
         bounded &= bool(least <= low and high <= most)
     return levels, bounded and levels != {"uint8": (0, 255)}  # nothing lies beyond those
@@ -92,16 +96,32 @@ def sensor_levels(kind: str, low: float, high: float) -> Levels:
     return (-float(white) if low < -reach / 4 else 0.0), float(white)
 
 
+def exposure_range(kind: str, levels: Levels) -> Levels:
+    """The input for no light, about which a change of exposure turns, and for saturation.
+
+    Only a photo's 0 is known to mean no light. Other data may sit on any offset.
+
+    Examples
+    --------
+    >>> exposure_range("uint8", (127, 255))
+    (-0.9921875, 1.0)
+    """
+    black, white = levels
+    if kind != "uint8" or not black:
+        return 0, 1
+    return -black / (white - black), (255 - black) / (white - black)
+
+
 def _narrowed(kind: str, sensor: Levels, low: float, high: float) -> Levels:
     """Close in on values that fill little of the sensor's range: the encoders barely see them."""
     black, white = sensor
-    if kind == "uint8":  # a photo's exposure drifts, which a raised black would magnify
-        low = black
     if not 0 < high - low < _NARROW * (white - black):
         return sensor
-    width = max(2 ** np.ceil(np.log2(2 * (high - low))), _FEWEST_STEPS * (kind != "float32"))
+    # A photo's levels leave room for its exposure to drift.
+    filled = min(high, _NARROW * white) if kind == "uint8" else high - low
+    width = max(2 ** np.ceil(np.log2(2 * filled)), _FEWEST_STEPS * (kind != "float32"))
     if width > white - black:
         return sensor
-    start = np.round((low + high - width) / 2 / (width / 4)) * width / 4
+    start = round((low + high - width) / 2 / (width / 4)) * width / 4
     start = np.clip(start, black, white - width)
     return float(start), float(start + width)

@@ -11,6 +11,7 @@ from napari_fcdd.header import Familiar
 
 SAMPLED_SIDE = 512
 _MOST_EXEMPLARS = 1024
+_FAMILIAR_GAINS = (1 / 1.8, 1.6)
 _LEAST_DISTANCE = 0.08  # cosine distance; changes of lighting and large defects stay below it
 
 
@@ -34,9 +35,12 @@ def look_of(image: Prepared) -> Look:
 
 
 def learn_familiar(
-    looks: Sequence[Look], embeddings: NDArray[np.float32]
+    looks: Sequence[Look], embeddings: NDArray[np.float32], dark: float = 0
 ) -> tuple[Familiar, NDArray[np.float32]]:
-    """The limits, set well outside the training images, and the exemplars to compare with."""
+    """The limits, set well outside the training images, and the exemplars to compare with.
+
+    `dark` is the brightness of no light.
+    """
     least, most = Look(*np.min(looks, axis=0)), Look(*np.max(looks, axis=0))
     chosen = np.linspace(0, len(embeddings) - 1, min(len(embeddings), _MOST_EXEMPLARS)).astype(int)
     exemplars = _unit(embeddings[chosen])
@@ -45,8 +49,8 @@ def learn_familiar(
     # Near copies make the nearest distances tiny, so the set's own breadth counts too.
     usual = max(2 * np.quantile(nearest, 0.99), np.quantile(distances, 0.9))
     # A wide fill lies below black, and can make the brightness negative.
-    darkest = min(least.brightness / 1.8, least.brightness * 1.6)
-    brightest = max(most.brightness * 1.6, most.brightness / 1.8)
+    darkest = dark + min((least.brightness - dark) * gain for gain in _FAMILIAR_GAINS)
+    brightest = dark + max((most.brightness - dark) * gain for gain in _FAMILIAR_GAINS)
     familiar = Familiar(
         brightness=(darkest - 0.01, brightest + 0.03),
         least_contrast=least.contrast / 3,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from napari_fcdd.data.files import digest
 from napari_fcdd.data.geometry import Geometry
 from napari_fcdd.data.images import read_image
-from napari_fcdd.data.levels import Spread, spread_of
+from napari_fcdd.data.levels import Levels, Spread, exposure_range, spread_of
 from napari_fcdd.data.preprocessing import Prepared, Preprocessing, resize
 from napari_fcdd.data.samples import Sample
 from napari_fcdd.inspection.familiarity import Look, look_of
@@ -51,6 +51,7 @@ class Item:
     look: Look
     sketch: NDArray[np.float32]  # the whole picture in a few grey pixels
     prepare: Callable[[], Prepared]
+    exposure: Levels  # the input for no light, and for saturation
 
     @property
     def small(self) -> bool:
@@ -77,8 +78,8 @@ class Examiner:
         template, size = preprocessing.template, preprocessing.size
         pattern = template and checksum({"template": torch.from_numpy(template.pixels)})
         framing = (size, preprocessing.area) if size else None
-        scaling = preprocessing.levels.get(facts.number_type), preprocessing.bounded
-        key = facts.fingerprint, scaling, framing, pattern
+        levels = preprocessing.levels.get(facts.number_type)
+        key = facts.fingerprint, (levels, preprocessing.bounded), framing, pattern
 
         def prepare() -> Prepared:
             held = self._prepared  # another thread may replace it
@@ -105,4 +106,5 @@ class Examiner:
             look,
             np.array(sketch, np.float32),
             prepare,
+            exposure_range(facts.number_type, levels or (0, 1)),
         )

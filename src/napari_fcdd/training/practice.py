@@ -115,7 +115,7 @@ def _damaged(store: FeatureStore, source: Piece, copy: int, seed: int) -> Piece:
 
     def compute() -> Tensors:
         same = deepcopy(rng)  # a full cache calls this again, and the labels must still fit
-        lit = synthetic.relit(crop.read(), _DAMAGED_LIGHT, same)
+        lit = synthetic.relit(crop.read(), crop.item.exposure, _DAMAGED_LIGHT, same)
         pixels, mask = synthetic.add_defects(lit, same)
         damaged = Prepared.of(pixels)
         defect = replace(damaged.geometry, grid=network.grid).coverage(mask, crop.shape)
@@ -136,7 +136,8 @@ def _varied(store: FeatureStore, source: Piece, copy: int) -> Piece:
 
     def compute() -> Tensors:
         pixels = np.flip(crop.read(), _MIRRORS[copy])
-        return store.of_crop(Prepared.of(synthetic.relit(pixels, _VARIED_LIGHT, deepcopy(rng))))
+        lit = synthetic.relit(pixels, crop.item.exposure, _VARIED_LIGHT, deepcopy(rng))
+        return store.of_crop(Prepared.of(lit))
 
     key = crop.item.key, synthetic.VERSION, "varied", copy, repr(crop.window)
     entry = store.entry(key, compute)

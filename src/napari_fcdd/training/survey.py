@@ -79,7 +79,9 @@ def survey(
             unique[facts.fingerprint] = sample, facts
         unmarked += sample.label not in (dataset.good, "") and not marked
 
-    levels, bounded = choose_levels((f.number_type, f.spread) for _, f in unique.values())
+    spreads = [(facts.number_type, facts.spread) for _, facts in unique.values()]
+    relit = recipe.model == "fcdd" and recipe.preset != "paper"
+    levels, bounded = choose_levels(spreads, relit=relit)
     size = (recipe.size, recipe.size) if recipe.size else None
     preprocessing = Preprocessing(levels, size, template, dataset.area, bounded)
 

@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage import draw
 
+from napari_fcdd.data.levels import Levels
+
 Floats = NDArray[np.float32]
 
 VERSION = 5  # part of the cache's key: raise it when the defects change
@@ -30,12 +32,14 @@ def add_defects(pixels: Floats, rng: np.random.Generator) -> tuple[Floats, NDArr
     return damaged, mask
 
 
-def relit(pixels: Floats, reach: float, rng: np.random.Generator) -> Floats:
+def relit(pixels: Floats, exposure: Levels, reach: float, rng: np.random.Generator) -> Floats:
     """Under other light: the gain varies by up to exp(`reach`), and the contrast by half that."""
     gain, contrast = np.exp(rng.uniform(-1, 1, 2) * (reach, reach / 2)).astype(np.float32)
-    mean = np.abs(pixels).mean() + np.float32(1e-3)
-    lit = gain * mean * np.sign(pixels) * (np.abs(pixels) / mean) ** contrast
-    return np.minimum(lit, max(1, pixels.max()))
+    dark, saturated = exposure
+    light = pixels - np.float32(dark)
+    mean = np.abs(light).mean() + np.float32(1e-3)
+    lit = gain * mean * np.sign(light) * (np.abs(light) / mean) ** contrast + np.float32(dark)
+    return np.minimum(lit, np.float32(max(saturated, pixels.max())))
 
 
 def _random_window(

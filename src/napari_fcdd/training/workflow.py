@@ -83,7 +83,9 @@ def train(
     threshold = None
     if dataset.good:
         threshold = choose_threshold(outcome.calibration, recipe.rule, recipe.rate)
-    familiar, exemplars = learn_familiar([item.look for item in checked.items], outcome.embeddings)
+    looks = [item.look for item in checked.items]
+    dark = max(item.exposure[0] for item in checked.items)
+    familiar, exemplars = learn_familiar(looks, outcome.embeddings, dark)
     header = Header(
         recipe=recipe,
         layout=layout,
