@@ -1,7 +1,7 @@
 """The FCDD's presets on each set, by the independent score.py, beside their peers.
 
 usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [cap] [narrow] [patches]
-                   [sizes] [SET...]
+                   [tiny] [sizes] [SET...]
 Without arguments it runs all.
 """
 
@@ -17,6 +17,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import PIL.Image
 import tifffile
 from common import good_folder, measured, scored, show, sides, trained
 
@@ -151,6 +152,22 @@ def converted(dataset, convert, folder):
     return replace(dataset, samples=tuple(samples))
 
 
+def tiny(names):
+    """Castings of 96×96 pixels."""
+
+    def shrunk(pixels):
+        return np.array(PIL.Image.fromarray(pixels[..., 0]).resize((96, 96), PIL.Image.LANCZOS))
+
+    for supervision in ("good alone", "labels") * ("casting" in names):
+        with tempfile.TemporaryDirectory() as folder:
+            data = converted(training_set("casting", supervision), shrunk, Path(folder))
+            models = {"enlarged": nf.train(data)}
+            with patch("napari_fcdd.training.survey._TINY_SIDE", 0):
+                models["as they are"] = nf.train(data)
+        for title, model in models.items():
+            show(f"casting at 96 px, {supervision}, {title}", scored_as("casting", model, shrunk))
+
+
 def patches(names):
     """Train on pieces of 256 px, and judge whole frames."""
     if "fabric" in names:
@@ -223,7 +240,7 @@ def rejected(judge, folder):
 
 
 if __name__ == "__main__":
-    every = default, accurate, paper, patchcore, hard, cap, narrow, patches, sizes
+    every = default, accurate, paper, patchcore, hard, cap, narrow, patches, tiny, sizes
     parts = {part.__name__: part for part in every}
     sets = list(dict.fromkeys(name for name, _ in RUNS))
     for part in [name for name in parts if name in sys.argv] or parts:

@@ -28,7 +28,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-SLOW_FIXTURES = {"accurate", "cropping", "plain"}
+SLOW_FIXTURES = {"accurate", "cropping", "plain", "tiny"}
 
 # A shell's background job ignores Ctrl+C, which some tests press.
 signal.signal(signal.SIGINT, signal.default_int_handler)

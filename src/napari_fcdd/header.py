@@ -14,7 +14,7 @@ from napari_fcdd.errors import InputError, describe
 from napari_fcdd.kinds import KINDS
 from napari_fcdd.recipe import Recipe, Rule
 
-FORMAT = 6
+FORMAT = 7
 KEY = "napari-fcdd"  # of the header, in the file's metadata
 
 
@@ -111,6 +111,7 @@ class Header(_Record):
     levels: dict[str, tuple[float, float]]
     bounded: bool = Field(False, exclude_if=operator.not_)  # the input saturates
     size: tuple[int, int] | None
+    zoom: int = Field(1, ge=1, le=4, exclude_if=lambda zoom: zoom == 1)  # enlarges the input
     grid: tuple[float, float, float]  # stride, offset and spread of the map's cells
     classes: tuple[str, ...]  # empty for a regression
     good: str | None
@@ -129,6 +130,8 @@ class Header(_Record):
     @field_serializer("format")
     def _oldest_that_holds_it(self, _: int) -> int:
         """A batch knows its model by these bytes, and would discard its rows if they changed."""
+        if self.zoom > 1:
+            return 7
         if getattr(self.layout, "repeats_edges", False):
             return 6
         if self.bounded:

@@ -106,6 +106,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(fcdd, tmp_path, monkeypatch):
         ("4-fcdd", 8.34210, 0.539870),
         ("5-shallow-cnn", 0.62539, 4.99264),
         ("6-fcdd", 3.08559, 0.800686),
+        ("7-fcdd", 3.86865, 0.800686),
     ],
 )
 def test_files_of_released_formats_still_open_and_score_as_they_did(name, score, threshold):

@@ -38,6 +38,7 @@ def test_added_strokes_update_the_head_and_withdrawn_ones_start_afresh(
 
 def test_the_first_small_image_starts_the_training_afresh(tmp_path, monkeypatch):
     monkeypatch.setattr("napari_fcdd.models.fcdd._PATCH_SIDE", 100)
+    monkeypatch.setattr("napari_fcdd.training.survey._TINY_SIDE", 0)
     monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE", 4)
     data, memory = tmp_path, nf.Memory()
     for seed in range(6):

@@ -76,6 +76,7 @@ class Preprocessing:
     template: Template | None = None
     area: Area | None = None
     bounded: bool = False  # whether values far beyond the levels saturate
+    zoom: int = 1  # each pixel is repeated this often along both axes
 
     def prepare(self, image: Image) -> Prepared:
         top, left, height, width = crop = (
@@ -86,7 +87,9 @@ class Preprocessing:
             pixels, missing = _fill_gaps(np.asarray(pixels))
         kind = image.pixels.dtype.name
         levels = self.levels.get(kind) or sensor_levels(kind, *value_range(image))
-        geometry = Geometry(image.shape, crop, self.size or (height, width))
+        geometry = Geometry(image.shape, crop, self.size or (self.zoom * height, self.zoom * width))
+        if self.zoom > 1:
+            pixels = pixels.repeat(self.zoom, axis=0).repeat(self.zoom, axis=1)
         if self.size:
             pixels = resize(pixels, self.size)
             if self.area:  # such a model judges the image as a whole, so it must not see the rest

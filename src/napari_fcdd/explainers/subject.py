@@ -36,7 +36,7 @@ class Subject:
         self.model, self.network = model, model.network
         self.image = model.prepare(source)
         if area and not model.header.size:
-            self.image = _cut(self.image, area, source.name)
+            self.image = _cut(self.image, area, model.header.zoom, source.name)
         if math.prod(self.image.shape) > MAX_PIXELS:
             raise InputError(
                 f"{source.name}: explain an area of at most {MAX_PIXELS:,} pixels of it"
@@ -147,17 +147,18 @@ class Subject:
         return float(np.clip(ratio / 1.5, 0.03, 1) ** 2)
 
 
-def _cut(image: Prepared, area: Box, name: str) -> Prepared:
+def _cut(image: Prepared, area: Box, zoom: int, name: str) -> Prepared:
     """Keep `area`, widened to a lattice on which the cells stay those of the whole image."""
     origin = np.array(image.geometry.crop[:2])
     start = np.maximum(np.array(area[:2]) - origin, 0) // _AREA_STEP * _AREA_STEP
     stop = np.minimum(
-        -(-(np.add(area[:2], area[2:]) - origin) // _AREA_STEP) * _AREA_STEP, image.shape
+        -(-(np.add(area[:2], area[2:]) - origin) // _AREA_STEP) * _AREA_STEP,
+        image.geometry.crop[2:],
     )
     if (stop <= start).any():
         raise UsageError(f"{name}: the area {area} lies outside what the model inspects")
     (top, left), (height, width) = (origin + start).tolist(), (stop - start).tolist()
-    geometry = replace(image.geometry, crop=(top, left, height, width), size=(height, width))
-    return replace(
-        image, pixels=image.pixels[start[0] : stop[0], start[1] : stop[1]], geometry=geometry
-    )
+    size = zoom * height, zoom * width
+    geometry = replace(image.geometry, crop=(top, left, height, width), size=size)
+    pixels = image.pixels[*map(slice, zoom * start, zoom * stop, strict=True)]
+    return replace(image, pixels=pixels, geometry=geometry)

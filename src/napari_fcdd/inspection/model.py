@@ -54,7 +54,9 @@ class Model:
     @property
     def preprocessing(self) -> Preprocessing:
         header = self.header
-        return Preprocessing(header.levels, header.size, self.template, header.area, header.bounded)
+        return Preprocessing(
+            header.levels, header.size, self.template, header.area, header.bounded, header.zoom
+        )
 
     def prepare(self, image: Image) -> Prepared:
         """The network's input for `image`, with the geometry of this model's map."""

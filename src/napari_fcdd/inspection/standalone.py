@@ -39,7 +39,7 @@ class Standalone(nn.Module):
         self.outputs += ["heatmap"] if mapped else ["probabilities"] * bool(header.classes)
         self._inside = None
         if area := header.area:
-            size = header.size or area.shape
+            size = header.size or (header.zoom * area.shape[0], header.zoom * area.shape[1])
             geometry = Geometry(area.shape, (0, 0, *area.shape), size)
             self._visible = area.cells(geometry, size) if header.size else None
             if isinstance(self.network, Fcdd):
@@ -59,6 +59,10 @@ class Standalone(nn.Module):
             pixels = functional.interpolate(pixels, header.size, mode="bilinear", antialias=True)
             if header.area:
                 pixels = torch.where(torch.tensor(self._visible) | ~in_area, pixels, 0.5)
+        if header.zoom > 1:
+            for axis in (2, 3):
+                repeated = torch.arange(header.zoom * pixels.shape[axis]) // header.zoom
+                pixels = pixels.index_select(axis, repeated)
         if header.bounded:
             pixels = pixels.clamp(*BOUNDS)
 

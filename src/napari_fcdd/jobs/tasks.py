@@ -141,8 +141,8 @@ def inspect(
             block = step.partial
             progress(replace(step, partial=block and (geometry, shape, block.window, block.cells)))
 
-        top, left = geometry.crop[:2]
-        return network.read(prepared, placed, (first[0] - top, first[1] - left))
+        row, column = np.subtract(first, geometry.crop[:2]) / geometry.scale
+        return network.read(prepared, placed, (row, column))
 
     return loaded.inspect(image, read, None)
 

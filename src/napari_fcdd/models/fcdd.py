@@ -70,6 +70,11 @@ def for_patches(layout: FcddLayout, sizes: Iterable[tuple[int, int]]) -> FcddLay
     return layout.model_copy(update={"repeats_edges": min(map(min, sizes)) < _PATCH_SIDE})
 
 
+def zoomed(layout: FcddLayout, zoom: int) -> FcddLayout:
+    """A tiny image has nothing to spare, so its context is shrunk only back to its own size."""
+    return layout.model_copy(update={"reduction": zoom if zoom > 1 else _REDUCTION})
+
+
 def with_transformer(layout: FcddLayout, sizes: Iterable[tuple[int, int]]) -> FcddLayout:
     """The accurate preset. The smaller the training images, the less its context is shrunk."""
     side = math.sqrt(statistics.median(map(math.prod, sizes)))

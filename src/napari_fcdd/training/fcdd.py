@@ -9,7 +9,7 @@ from napari_fcdd.header import FcddLayout
 from napari_fcdd.inspection.model import ready
 from napari_fcdd.models import transformer
 from napari_fcdd.models.backbones import Backbone
-from napari_fcdd.models.fcdd import Fcdd, for_patches, plan_fcdd, with_transformer
+from napari_fcdd.models.fcdd import Fcdd, for_patches, plan_fcdd, with_transformer, zoomed
 from napari_fcdd.models.heads import CellHead
 from napari_fcdd.progress import Listener
 from napari_fcdd.recipe import Recipe
@@ -99,8 +99,10 @@ def _suited(layout: FcddLayout, checked: Survey, recipe: Recipe) -> FcddLayout:
     """To the sizes of the training images."""
     if recipe.preset == "paper":
         return layout
-    suit = with_transformer if recipe.preset == "accurate" else for_patches
-    return suit(layout, [item.geometry.size for item in checked.items])
+    sizes = [item.geometry.size for item in checked.items]
+    if recipe.preset == "accurate":
+        return with_transformer(layout, sizes)
+    return zoomed(for_patches(layout, sizes), checked.preprocessing.zoom)
 
 
 def _dealt(pieces: list[Piece], folds: dict[str, int]) -> list[Piece]:

@@ -78,8 +78,9 @@ class Examiner:
         template, size = preprocessing.template, preprocessing.size
         pattern = template and checksum({"template": torch.from_numpy(template.pixels)})
         framing = (size, preprocessing.area) if size else None
+        zoom = (preprocessing.zoom,) if preprocessing.zoom > 1 else ()
         levels = preprocessing.levels.get(facts.number_type)
-        key = facts.fingerprint, (levels, preprocessing.bounded), framing, pattern
+        key = facts.fingerprint, (levels, preprocessing.bounded), framing, pattern, *zoom
 
         def prepare() -> Prepared:
             held = self._prepared  # another thread may replace it

@@ -21,6 +21,7 @@ from napari_fcdd.training.cache import Cache
 from napari_fcdd.training.items import Examiner, Facts, Item
 
 _ENOUGH_ALONE = 10  # good images, with no defective one
+_TINY_SIDE = 128  # pixels; enlarging helped at 96, and not at 160
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ def survey(
     relit = recipe.model == "fcdd" and recipe.preset != "paper"
     levels, bounded = choose_levels(spreads, relit=relit)
     size = (recipe.size, recipe.size) if recipe.size else None
-    preprocessing = Preprocessing(levels, size, template, dataset.area, bounded)
+    zoom = _zoom(recipe, [facts.shape for _, facts in unique.values()])
+    preprocessing = Preprocessing(levels, size, template, dataset.area, bounded, zoom)
 
     def item(found: tuple[Sample, Facts]) -> Item:
         sample, facts = found
@@ -107,6 +109,13 @@ def survey(
         )
     classes = tuple(name for name in dict.fromkeys([dataset.good, *dataset.counts]) if name)
     return Survey(items, classes, dataset.good, preprocessing, cache, notes)
+
+
+def _zoom(recipe: Recipe, shapes: list[tuple[int, int]]) -> int:
+    """A tiny image has too few cells to tell a defect from the part around it."""
+    longest = max(recipe.crop[2:]) if recipe.crop else max(map(max, shapes))
+    usual = (recipe.model, recipe.preset, recipe.size) == ("fcdd", "default", None)
+    return 2 if usual and longest < _TINY_SIDE else 1
 
 
 def _marks_a_defect(sample: Sample, shape: tuple[int, int]) -> bool:

@@ -39,7 +39,7 @@ def relit(pixels: Floats, exposure: Levels, reach: float, rng: np.random.Generat
     light = pixels - np.float32(dark)
     mean = np.abs(light).mean() + np.float32(1e-3)
     lit = gain * mean * np.sign(light) * (np.abs(light) / mean) ** contrast + np.float32(dark)
-    return np.minimum(lit, np.float32(max(saturated, pixels.max())))
+    return np.minimum(lit, max(saturated, float(pixels.max())))
 
 
 def _random_window(

@@ -92,6 +92,7 @@ def train(
         levels=checked.preprocessing.levels,
         bounded=checked.preprocessing.bounded,
         size=checked.preprocessing.size,
+        zoom=checked.preprocessing.zoom,
         grid=dataclasses.astuple(network.grid),
         classes=checked.classes,
         good=dataset.good,
