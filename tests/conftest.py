@@ -12,7 +12,7 @@ os.environ.setdefault("NAPARI_FCDD_DEVICE", "cpu")
 os.environ["NAPARI_FCDD_PRECISION"] = "float32"
 os.environ["NAPARI_FCDD_CACHE"] = tempfile.mkdtemp(prefix="fcdd-tests-")
 
-from support import SHAPE, save
+from support import EPOCHS, SHAPE, save
 
 import napari_fcdd as nf
 from napari_fcdd.cli import main
@@ -28,7 +28,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-SLOW_FIXTURES = {"accurate", "cropping", "plain", "tiny"}
+SLOW_FIXTURES = {"accurate", "cropping", "drafted", "plain", "tiny"}
 
 # A shell's background job ignores Ctrl+C, which some tests press.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -38,9 +38,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_collection_modifyitems(items):
     """Keep in one process the tests that share the keyboard, or a model that is slow to train."""
     for item in items:
+        kind = getattr(item, "callspec", None) and item.callspec.params.get("kind")
         if item.path.parent.name == "gui":
             item.add_marker(pytest.mark.xdist_group("window"))
-        elif shared := SLOW_FIXTURES.intersection(item.fixturenames):
+        elif shared := SLOW_FIXTURES.intersection([*item.fixturenames, str(kind)]):
             item.add_marker(pytest.mark.xdist_group(min(shared)))
 
 
@@ -59,7 +60,15 @@ def parts(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fcdd(parts):
-    return nf.train(parts / "train")
+    return nf.train(parts / "train", epochs=EPOCHS)
+
+
+@pytest.fixture(scope="session")
+def drafted(parts):
+    """With every default, so from drafts where the processor can make them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("NAPARI_FCDD_PRECISION")
+        return nf.train(parts / "train")
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ import numpy as np
 import PIL.Image
 
 SHAPE = (203, 277)  # no stride divides it
+EPOCHS = 12  # enough for so few photos; the `drafted` model trains with the defaults
 
 
 def save(path, pixels, **options):

@@ -3,14 +3,15 @@ import signal
 
 import numpy as np
 import tifffile
-from support import export_onnx, read_rows, run_python, save, tiny_classifier
+from support import EPOCHS, export_onnx, read_rows, run_python, save, tiny_classifier
 
 import napari_fcdd as nf
 from napari_fcdd.training.cell_head import CellTrainer
 
 
 def test_the_command_gives_the_apis_score(run, fcdd, parts, tmp_path):
-    run("train", parts / "train", "--masks", parts / "train/masks", "-o", tmp_path / "m.fcdd")
+    options = "--masks", parts / "train/masks", "--epochs", EPOCHS
+    run("train", parts / "train", *options, "-o", tmp_path / "m.fcdd")
     run("predict", tmp_path / "m.fcdd", parts / "test/defective", "-o", tmp_path, "--maps")
     for name, row in read_rows(tmp_path / "results.csv").items():
         result = fcdd.predict(parts / "test/defective" / name)

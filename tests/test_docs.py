@@ -7,6 +7,7 @@ import npe2
 import pytest
 from mkdocs.commands.build import build
 from mkdocs.config import load_config
+from support import EPOCHS
 
 from napari_fcdd.cli.commands import app
 from napari_fcdd.kinds import KINDS
@@ -23,6 +24,7 @@ def test_the_examples_run(page, run, parts, fcdd_file, tmp_path, monkeypatch):
     shutil.copy(parts / "test/defective/synthetic_104.png", tmp_path / "photo.png")
     shutil.copy(fcdd_file, tmp_path / "parts.fcdd")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(KINDS["fcdd"].settings, "epochs", EPOCHS)
     before, names = set(tmp_path.iterdir()), {}
     for language, code in EXAMPLE.findall(PAGES[page]):
         if language == "python":

@@ -4,7 +4,7 @@ import dask.array
 import numpy as np
 import PIL.Image
 import pytest
-from support import SHAPE, peak, read_rows, save
+from support import EPOCHS, SHAPE, peak, read_rows, save
 
 import napari_fcdd as nf
 from napari_fcdd.demo import fibres
@@ -20,7 +20,7 @@ def test_training_in_the_dock_gives_the_apis_score(
     page = ui.steps.train
     ui.viewer.add_image(defective[0])
     assert not ui.steps.inspect.inspect.enabled
-    page.data.images.value = parts / "train"
+    page.data.images.value, page.recipe.fields["epochs"].value = parts / "train", str(EPOCHS)
     ui.qtbot.waitUntil(lambda: page.data.counts.value == "good: 8 · defective: 8 · masks: 8")
     ui.press(page.train)
     assert page.losses[-1] < page.losses[0]

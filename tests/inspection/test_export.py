@@ -9,12 +9,14 @@ import napari_fcdd as nf
 from napari_fcdd.data.polygons import box_corners
 from napari_fcdd.data.template import Template
 from napari_fcdd.demo import fibres
+from napari_fcdd.inspection.standalone import Standalone
 
 
-@pytest.mark.parametrize("kind", ["fcdd", "paper", "cnn"])
-def test_onnxruntime_alone_judges_alike_at_any_size(kind, request, tmp_path):
+@pytest.mark.parametrize("kind", ["drafted", "paper", "cnn"])
+def test_onnxruntime_alone_judges_alike_at_any_size(kind, request, tmp_path, monkeypatch):
     area = nf.Area(shape=SHAPE, leave_out=[box_corners(-1, -1, 300, 50)])
     model = with_header(request.getfixturevalue(kind), area=area)
+    monkeypatch.delenv("NAPARI_FCDD_PRECISION")
     nf.export(model, tmp_path / "m.onnx")
     assert nf.__path__[0].encode() not in (tmp_path / "m.onnx").read_bytes()
     runtime = onnxruntime.InferenceSession(tmp_path / "m.onnx")
@@ -28,7 +30,7 @@ def test_onnxruntime_alone_judges_alike_at_any_size(kind, request, tmp_path):
             dict(zip(names, runtime.run(None, {"image": photo}), strict=True)),
             model.predict(photo),
         )
-        assert found["score"] == pytest.approx(own.score, abs=0.005 * model.threshold, rel=2e-3)
+        assert found["score"] == pytest.approx(own.score, abs=0.005 * model.threshold, rel=1e-3)
         assert (found["good"], found["familiar"]) == (own.verdict == "good", own.problem is None)
         if kind == "cnn":
             np.testing.assert_allclose(
@@ -56,8 +58,9 @@ def test_what_would_judge_differently_is_refused(fcdd, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_graph_that_draws_another_map_is_not_written(fcdd, tmp_path, monkeypatch):
-    monkeypatch.setattr("napari_fcdd.inspection.standalone.filled", lambda cells: cells + 1)
+def test_a_graph_that_draws_another_map_is_not_written(paper, tmp_path, monkeypatch):
+    render = Standalone._render
+    monkeypatch.setattr(Standalone, "_render", lambda *arguments: render(*arguments) + 1)
     with pytest.raises(nf.UsageError, match="another map"):
-        nf.export(fcdd, tmp_path / "m.onnx")
+        nf.export(paper, tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())

@@ -1,12 +1,11 @@
 """Drafts: against float32, and through each way of judging an image."""
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SHAPE, distance_to, save
+from support import SHAPE, distance_to, peak, save
 from torch.nn import functional
 
 import napari_fcdd as nf
@@ -176,15 +175,7 @@ def test_bfloat16_never_changes_a_small_image_s_score(kind, spots, request, monk
     assert model.predict(photo).score == expected
 
 
-def test_a_model_that_learnt_from_drafts_works_in_floats_and_exports(
-    parts, defective, tmp_path, monkeypatch
-):
-    monkeypatch.delenv("NAPARI_FCDD_PRECISION")
-    model, (photo, mask) = nf.train(parts / "train"), defective
-    result = exact(model, photo)
-    assert (result.verdict, exact(model, fibres(300, 0, SHAPE)[0]).verdict) == ("defect", "good")
-    assert distance_to(mask, np.unravel_index(result.heatmap.argmax(), SHAPE)) < 12
-    nf.export(model, tmp_path / "model.onnx")
-    runtime = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    (score,) = runtime.run(["score"], {"image": photo[..., None]})
-    assert score == pytest.approx(model.predict(photo).score, rel=1e-3)
+def test_a_model_that_learnt_from_drafts_works_in_floats(drafted, defective):
+    result, good = exact(drafted, defective[0]), exact(drafted, fibres(300, 0, SHAPE)[0])
+    assert (result.verdict, good.verdict) == ("defect", "good")
+    assert distance_to(defective[1], peak(result.heatmap)) < 12

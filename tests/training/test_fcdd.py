@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from support import SHAPE, distance_to, noise, peak, save
+from support import EPOCHS, SHAPE, distance_to, noise, peak, save
 
 import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
@@ -68,14 +68,14 @@ def test_the_score_equals_a_hand_calculation(fcdd, defective):
     assert result.score == pytest.approx(math.hypot(np.logaddexp(0, logit), 1) - 1, rel=1e-3)
 
 
-def test_new_images_are_judged_right(fcdd, parts):
-    figures = nf.evaluate(fcdd, parts / "test").metrics
+def test_new_images_are_judged_right(drafted, parts):
+    figures = nf.evaluate(drafted, parts / "test").metrics
     assert (figures["accuracy"], figures["peak_hit"]) == (1, 1)
 
 
 @pytest.mark.parametrize("kept", [["good", "defective"], ["good"]], ids=["labels", "good alone"])
 def test_it_learns_without_masks(parts, kept):
-    model = nf.train({name: parts / "train" / name for name in kept}, epochs=12)
+    model = nf.train({name: parts / "train" / name for name in kept}, epochs=EPOCHS)
     figures = nf.evaluate(model, parts / "test").metrics
     assert figures["auroc"] >= 0.9
     assert figures["peak_hit"] >= 0.75
@@ -87,7 +87,7 @@ def test_it_learns_from_one_good_colour_image_of_twelve_bits(tmp_path, defective
 
     (tmp_path / "good").mkdir()
     tifffile.imwrite(tmp_path / "good/a.tif", tinted(fibres(0, shape=(400, 300))[0]))
-    model = nf.train(tmp_path, epochs=12)
+    model = nf.train(tmp_path, epochs=EPOCHS)
     assert model.header.levels == {"uint16": (0, 4095)}
     assert "1 good image(s) cannot show how good parts vary" in model.header.notes[0]
     assert model.header.calibration.excess == 0
@@ -101,7 +101,7 @@ def test_a_scan_that_fills_little_of_sixteen_bits_is_judged_as_well(tmp_path):
 
     for seed in range(8):
         save(tmp_path / f"good/{seed}.png", scan(seed, 0)[0])
-    model = nf.train(tmp_path, epochs=12)
+    model = nf.train(tmp_path, epochs=EPOCHS)
     for seed in range(200, 204):
         pixels, mask = scan(seed, 1)
         result = model.predict(pixels)
@@ -119,7 +119,7 @@ def test_a_bright_plain_photo_shows_its_defects_and_may_drift_in_exposure(tmp_pa
     monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE_ALONE", 48)
     for seed in range(8):
         save(tmp_path / f"good/{seed}.png", photo(seed, 0)[0])
-    model = nf.train(tmp_path, epochs=12)
+    model = nf.train(tmp_path, epochs=EPOCHS)
     assert model.header.levels == {"uint8": (127, 255)}
     for seed, gain in enumerate((1, 1, 0.85, 1.05), 200):
         pixels, mask = photo(seed, 1, gain)
@@ -132,7 +132,7 @@ def test_a_mix_of_masks_and_labels_is_used_and_noted(parts, tmp_path):
     shutil.copytree(parts / "train", tmp_path / "d")
     for mask in sorted((tmp_path / "d/masks").iterdir())[:5]:
         mask.unlink()
-    model = nf.train(tmp_path / "d", epochs=12)
+    model = nf.train(tmp_path / "d", epochs=EPOCHS)
     assert "5 defective image(s) have no mask" in model.header.notes[0]
     assert nf.evaluate(model, parts / "test").metrics["auroc"] == 1
 
@@ -141,7 +141,7 @@ def test_held_out_scores_do_not_flatter_a_head_that_memorises(tmp_path):
     """With random labels, training scores separate perfectly; held-out ones must not."""
     for seed in range(32):
         save(tmp_path / ("good", "bad")[seed % 2] / f"{seed}.png", noise((48, 48), seed))
-    scores = nf.train(tmp_path, epochs=12).header.calibration
+    scores = nf.train(tmp_path, epochs=EPOCHS).header.calibration
     assert (len(scores.good), len(scores.defective), MEMBERS) == (16, 16, 4)
     assert 0.2 < np.mean(np.subtract.outer(scores.defective, scores.good) > 0) < 0.8
 
@@ -149,7 +149,7 @@ def test_held_out_scores_do_not_flatter_a_head_that_memorises(tmp_path):
 def test_a_second_training_fits_only_the_head_and_repeats_the_first(fcdd, parts, monkeypatch):
     before = sorted(parts.rglob("*"))
     monkeypatch.setattr(Encoder, "features", None)
-    again = nf.train(parts / "train")
+    again = nf.train(parts / "train", epochs=EPOCHS)
     assert again.header.calibration == fcdd.header.calibration
     assert sorted(parts.rglob("*")) == before
 
