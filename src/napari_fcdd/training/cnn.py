@@ -21,6 +21,7 @@ from napari_fcdd.training.survey import Outcome, Survey
 _PATIENCE = 4
 _MIRRORS = ((), (3,), (2,), (2, 3))
 _LAST_LAYER_BATCH, _LAST_LAYER_STEPS = 64, 100  # steps per epoch
+_DROPOUTS = 1024  # patterns
 _FINE_BATCH, _FINE_RATE = 16, 0.1  # of the last layer's learning rate
 
 
@@ -106,15 +107,19 @@ class _Fitter:
 
     def last_layer(self, vectors: Tensor) -> float:
         """Fit on (images, views, D) features; return the best validation loss."""
-        last = self._network.last
+        last, rows = self._network.last, vectors.flatten(0, 1)
         for parameter in last.parameters():
             nn.init.zeros_(parameter)
+        # Dropout of a half. Drawing it anew would take longer than all the rest of a step.
+        kept = 2 * torch.randint(2, (_DROPOUTS, vectors.shape[2]), device=vectors.device).float()
 
         def outputs(indices: Tensor, training: bool) -> Tensor:
             views = torch.randint(vectors.shape[1] if training else 1, indices.shape)
-            seen = vectors[indices, views]
-            # Dropout of a half. Torch's own can take longer than all the rest of a step.
-            return last(seen * torch.randint_like(seen, 2).mul_(2) if training else seen)
+            at = (indices * vectors.shape[1] + views).to(device())
+            seen = rows.index_select(0, at)
+            if training:
+                seen *= kept.index_select(0, torch.randint(_DROPOUTS, indices.shape).to(device()))
+            return last(seen)
 
         return self._run(outputs, _LAST_LAYER_BATCH, _LAST_LAYER_STEPS, whole=False)
 
