@@ -4,9 +4,12 @@ import csv
 import subprocess
 import sys
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import PIL.Image
+
+import napari_fcdd as nf
 
 SHAPE = (203, 277)  # no stride divides it
 EPOCHS = 12  # enough for so few photos; the `drafted` model trains with the defaults
@@ -20,6 +23,12 @@ def save(path, pixels, **options):
 
 def noise(shape, seed=0, dtype=np.uint8):
     return np.random.default_rng(seed).integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def train_briefly(data, crops=32, **settings):
+    """With fewer steps, and fewer crops of synthetic defects, which take most of the time."""
+    with mock.patch.multiple("napari_fcdd.training.fcdd", _PRACTICE=crops, _PRACTICE_ALONE=crops):
+        return nf.train(data, **{"epochs": EPOCHS} | settings)
 
 
 def with_header(model, **fields):

@@ -6,7 +6,17 @@ import pytorch_grad_cam
 import torch
 from captum.attr import Occlusion
 from scipy.stats import spearmanr
-from support import SHAPE, distance_to, export_onnx, noise, peak, save, tiny_classifier, with_header
+from support import (
+    SHAPE,
+    distance_to,
+    export_onnx,
+    noise,
+    peak,
+    save,
+    tiny_classifier,
+    train_briefly,
+    with_header,
+)
 
 import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
@@ -40,11 +50,15 @@ def imported(name, folder, size=96):
     return backbone.net, nf.import_model(folder / "w.pt", backbone=name, **facts)
 
 
-def captum(evidence, pixels, window, stride):
+def captum(evidence, pixels, window, stride, at_once=1):
     baseline = pixels.mean(dim=(2, 3), keepdim=True).expand_as(pixels)
     with torch.no_grad():
         found = Occlusion(evidence).attribute(
-            pixels, (3, window, window), (3, stride, stride), baseline
+            pixels,
+            (3, window, window),
+            (3, stride, stride),
+            baseline,
+            perturbations_per_eval=at_once,
         )
     return found[0, 0].numpy()
 
@@ -67,7 +81,7 @@ def assert_close(ours, theirs, share=2e-3):
 )
 def test_occlusion_equals_captums(name, tmp_path):
     net, model = imported(name, tmp_path)
-    theirs = captum(lambda x: net(x).diff()[:, 0], PIXELS, 37, 22)
+    theirs = captum(lambda x: net(x).diff()[:, 0], PIXELS, 37, 22, at_once=16)
     assert_close(
         nf.explain(model, PHOTO, "occlusion", window=37, stride=22, fill="mean").heatmap, theirs
     )
@@ -170,9 +184,7 @@ def scene(seed, cue):
     return photo, mask, (int(top) - 8, int(left) - 8, 176, 272)
 
 
-@pytest.fixture(
-    scope="module", params=[{"epochs": 12}, {"model": "cnn", "size": 288}], ids=["fcdd", "cnn"]
-)
+@pytest.fixture(scope="module", params=[{}, {"model": "cnn", "size": 288}], ids=["fcdd", "cnn"])
 def cropping(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
     for seed in range(16):
@@ -180,7 +192,7 @@ def cropping(request, tmp_path_factory):
         save(folder / ("good", "bad")[seed % 2] / f"{seed}.png", photo)
         save(folder / "masks" / f"{seed}.png", mask)
     reference, _, box = scene(0, False)
-    nf.train(folder, crop=box, crop_image=reference, **request.param).save(folder / "m.fcdd")
+    train_briefly(folder, crop=box, crop_image=reference, **request.param).save(folder / "m.fcdd")
     return nf.load(folder / "m.fcdd")
 
 

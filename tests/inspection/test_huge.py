@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
-from support import read_rows
+from support import read_rows, train_briefly
 
 import napari_fcdd as nf
 from napari_fcdd.data import lazy, regions
@@ -69,7 +69,7 @@ def test_a_huge_image_can_be_painted_and_trained_on(in_pieces, tmp_path):
         strokes[190:222, 255:275] = 3
         project.paint(entry, strokes)
     top, left, bottom, right = (
-        nf.train(tmp_path / "p", epochs=4).predict(tmp_path / "a.tif").regions[0].box
+        train_briefly(tmp_path / "p", 4, epochs=4).predict(tmp_path / "a.tif").regions[0].box
     )
     assert top < 206 < bottom and left < 265 < right
 

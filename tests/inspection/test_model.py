@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 from skimage import data
-from support import SHAPE, distance_to, noise, peak, read_rows, save
+from support import SHAPE, distance_to, noise, peak, read_rows, save, train_briefly
 
 import napari_fcdd as nf
 from napari_fcdd.demo import fibres
@@ -29,7 +29,7 @@ def plain(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plain")
     for seed in range(4):
         save(folder / "good" / f"{seed}.png", 110 + noise(SHAPE, seed) // 10)
-    return nf.train(folder, epochs=12)
+    return train_briefly(folder, 48)
 
 
 @pytest.mark.parametrize("row", [2, 100, SHAPE[0] - 3])

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import read_rows
+from support import read_rows, train_briefly
 
 import napari_fcdd as nf
 from napari_fcdd.models.cores import side_by_side
@@ -72,7 +72,6 @@ def test_training_side_by_side_finds_the_same_features_and_repeats(
     fcdd, parts, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("NAPARI_FCDD_CACHE", str(tmp_path))
-    monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE", 8)
-    again = nf.train(parts / "train", epochs=1)
+    again = train_briefly(parts / "train", 8, epochs=1)
     np.testing.assert_allclose(again.exemplars, fcdd.exemplars, atol=1e-5)
-    assert nf.train(parts / "train", epochs=1).header.held_out == again.header.held_out
+    assert train_briefly(parts / "train", 8, epochs=1).header.held_out == again.header.held_out

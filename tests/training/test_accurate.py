@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from skimage.data import camera
-from support import distance_to, peak
+from support import distance_to, peak, train_briefly
 
 import napari_fcdd as nf
 from napari_fcdd.data.preprocessing import Prepared
@@ -20,8 +20,8 @@ from napari_fcdd.progress import silent
 @pytest.fixture(scope="module")
 def accurate(parts):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("napari_fcdd.training.fcdd._PRACTICE", 8)  # the transformer is slow
-        return nf.train(parts / "train", preset="accurate", epochs=12)
+        patch.setattr("napari_fcdd.training.practice._MOST_VARIED", 2)  # the transformer is slow
+        return train_briefly(parts / "train", 8, preset="accurate")
 
 
 def test_the_context_equals_timms_transformer():

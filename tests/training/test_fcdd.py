@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from support import EPOCHS, SHAPE, distance_to, noise, peak, save
+from support import EPOCHS, SHAPE, distance_to, noise, peak, save, train_briefly
 
 import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
@@ -101,7 +101,7 @@ def test_a_scan_that_fills_little_of_sixteen_bits_is_judged_as_well(tmp_path):
 
     for seed in range(8):
         save(tmp_path / f"good/{seed}.png", scan(seed, 0)[0])
-    model = nf.train(tmp_path, epochs=EPOCHS)
+    model = train_briefly(tmp_path, 64)
     for seed in range(200, 204):
         pixels, mask = scan(seed, 1)
         result = model.predict(pixels)
@@ -111,15 +111,14 @@ def test_a_scan_that_fills_little_of_sixteen_bits_is_judged_as_well(tmp_path):
     assert sum(region.area for region in model.predict(pixels).regions) < pixels.size / 20
 
 
-def test_a_bright_plain_photo_shows_its_defects_and_may_drift_in_exposure(tmp_path, monkeypatch):
+def test_a_bright_plain_photo_shows_its_defects_and_may_drift_in_exposure(tmp_path):
     def photo(seed, defects, gain=1):
         pixels, mask = fibres(seed, defects, SHAPE)
         return (gain * (190 + pixels / 5)).round().astype(np.uint8), mask
 
-    monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE_ALONE", 48)
     for seed in range(8):
         save(tmp_path / f"good/{seed}.png", photo(seed, 0)[0])
-    model = nf.train(tmp_path, epochs=EPOCHS)
+    model = train_briefly(tmp_path, 48)
     assert model.header.levels == {"uint8": (127, 255)}
     for seed, gain in enumerate((1, 1, 0.85, 1.05), 200):
         pixels, mask = photo(seed, 1, gain)
@@ -132,7 +131,7 @@ def test_a_mix_of_masks_and_labels_is_used_and_noted(parts, tmp_path):
     shutil.copytree(parts / "train", tmp_path / "d")
     for mask in sorted((tmp_path / "d/masks").iterdir())[:5]:
         mask.unlink()
-    model = nf.train(tmp_path / "d", epochs=EPOCHS)
+    model = train_briefly(tmp_path / "d")
     assert "5 defective image(s) have no mask" in model.header.notes[0]
     assert nf.evaluate(model, parts / "test").metrics["auroc"] == 1
 
@@ -141,7 +140,7 @@ def test_held_out_scores_do_not_flatter_a_head_that_memorises(tmp_path):
     """With random labels, training scores separate perfectly; held-out ones must not."""
     for seed in range(32):
         save(tmp_path / ("good", "bad")[seed % 2] / f"{seed}.png", noise((48, 48), seed))
-    scores = nf.train(tmp_path, epochs=EPOCHS).header.calibration
+    scores = train_briefly(tmp_path).header.calibration
     assert (len(scores.good), len(scores.defective), MEMBERS) == (16, 16, 4)
     assert 0.2 < np.mean(np.subtract.outer(scores.defective, scores.good) > 0) < 0.8
 
@@ -156,12 +155,11 @@ def test_a_second_training_fits_only_the_head_and_repeats_the_first(fcdd, parts,
 
 def test_the_usual_cap_rises_for_a_large_training_until_the_next(tmp_path, monkeypatch):
     write_fibres(tmp_path / "parts", 6, (192, 256), defects=0)
-    monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE_ALONE", 1)
     monkeypatch.setattr("napari_fcdd.training.cache._USUAL_CAP", 100_000)
     monkeypatch.setenv("NAPARI_FCDD_CACHE", str(tmp_path))
     monkeypatch.delenv("NAPARI_FCDD_CACHE_GB", raising=False)
     with mock.patch.object(Fcdd, "features", autospec=True, side_effect=Fcdd.features) as features:
-        nf.train(tmp_path / "parts/good", epochs=1)
+        train_briefly(tmp_path / "parts/good", 1, epochs=1)
     assert features.call_count == 6 + 1
     Cache().record("a new stroke", bool, lambda: True)
     assert stored_bytes(tmp_path) > 1_500_000
@@ -258,7 +256,7 @@ def test_the_seed_alone_decides_the_model_and_the_callers_numbers_go_on(parts):
         torch.manual_seed(callers)
         expected = torch.rand(3, device=device())
         torch.manual_seed(callers)
-        thresholds.append(nf.train(parts / "train", epochs=1).threshold)
+        thresholds.append(train_briefly(parts / "train", 8, epochs=1).threshold)
         assert torch.equal(torch.rand(3, device=device()), expected)
     assert thresholds[0] == thresholds[1]
 
@@ -268,12 +266,11 @@ def test_a_full_cache_trains_the_same_model(tmp_path, monkeypatch, request):
     request.addfinalizer(lambda: torch.set_num_threads(threads))
     torch.set_num_threads(1)  # else a feature's last bit depends on who computes it
     write_fibres(tmp_path / "parts", 1, (96, 128), defects=1)
-    monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE", 4)
     monkeypatch.setenv("NAPARI_FCDD_CACHE", str(tmp_path / "cache"))
     weights = []
     for gigabytes in ("0", "1"):
         monkeypatch.setenv("NAPARI_FCDD_CACHE_GB", gigabytes)
-        weights.append(nf.train(tmp_path / "parts", epochs=1).network.head.weight)
+        weights.append(train_briefly(tmp_path / "parts", 4, epochs=1).network.head.weight)
     assert torch.equal(*weights)
 
 

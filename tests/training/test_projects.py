@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import SHAPE, distance_to, peak, save
+from support import SHAPE, distance_to, peak, save, train_briefly
 
 import napari_fcdd as nf
 from napari_fcdd.data.polygons import box_corners
@@ -18,7 +18,7 @@ def test_added_strokes_update_the_head_and_withdrawn_ones_start_afresh(
 
     def train():
         project.flush()
-        return nf.train(project.folder, memory=memory, epochs=2)
+        return train_briefly(project.folder, 8, memory=memory, epochs=2)
 
     with nf.Project.create(tmp_path / "p") as project:
         project.add(parts)
@@ -39,7 +39,6 @@ def test_added_strokes_update_the_head_and_withdrawn_ones_start_afresh(
 def test_the_first_small_image_starts_the_training_afresh(tmp_path, monkeypatch):
     monkeypatch.setattr("napari_fcdd.models.fcdd._PATCH_SIDE", 100)
     monkeypatch.setattr("napari_fcdd.training.survey._TINY_SIDE", 0)
-    monkeypatch.setattr("napari_fcdd.training.fcdd._PRACTICE", 4)
     data, memory = tmp_path, nf.Memory()
     for seed in range(6):
         defects = int(seed > 3)
@@ -47,9 +46,9 @@ def test_the_first_small_image_starts_the_training_afresh(tmp_path, monkeypatch)
             data / ("good", "defective")[defects] / f"{seed}.png",
             fibres(seed, defects, (100, 120))[0],
         )
-    assert not nf.train(data, memory=memory, epochs=1).header.layout.repeats_edges
+    assert not train_briefly(data, 4, memory=memory, epochs=1).header.layout.repeats_edges
     save(data / "defective/crop.png", fibres(77, 1, (80, 90))[0])
-    assert nf.train(data, memory=memory, epochs=1).header.layout.repeats_edges
+    assert train_briefly(data, 4, memory=memory, epochs=1).header.layout.repeats_edges
 
 
 def test_one_micrograph_with_sound_areas_outlined_is_enough(tmp_path):

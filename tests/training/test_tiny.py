@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import tifffile
-from support import distance_to, peak, save, with_header
+from support import distance_to, peak, save, train_briefly, with_header
 
 import napari_fcdd as nf
 from napari_fcdd.data import lazy
@@ -20,9 +20,7 @@ def tiny(tmp_path_factory):
     root = tmp_path_factory.mktemp("tiny")
     for seed in range(12):
         save(root / f"good/{seed}.png", fibres(seed, 0, TINY)[0])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("napari_fcdd.training.fcdd._PRACTICE_ALONE", 60)
-        nf.train(root, epochs=8).save(root / "m.fcdd")
+    train_briefly(root, 60, epochs=8).save(root / "m.fcdd")
     return nf.load(root / "m.fcdd")
 
 
