@@ -1,8 +1,8 @@
 """The FCDD's presets on each set, by the independent score.py, beside their peers.
 
 usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [cap] [narrow] [patches]
-                   [tiny] [sizes] [SET...]
-Without arguments it runs all.
+                   [tiny] [soft] [sizes] [SET...]
+Without arguments it runs all. soft needs: pip install elpv-dataset
 """
 
 import itertools
@@ -19,7 +19,8 @@ from unittest.mock import patch
 import numpy as np
 import PIL.Image
 import tifffile
-from common import good_folder, measured, scored, show, sides, trained
+from common import elpv_sides, good_folder, measured, scored, show, sides, trained
+from sklearn.metrics import roc_auc_score
 
 import napari_fcdd as nf
 from napari_fcdd.data.dataset import open_dataset
@@ -138,11 +139,16 @@ def narrow(names):
         for title, convert in NARROW.items():
             with tempfile.TemporaryDirectory() as folder:
                 data = converted(training_set(name, supervision), convert, Path(folder))
-                models = {"narrowed": nf.train(data)}
-                with patch("napari_fcdd.data.levels._NARROW", 0):
-                    models["the sensor's"] = nf.train(data)
-            for levels, model in models.items():
-                show(f"{name}, {title}, levels {levels}", scored_as(name, model, convert))
+                models = with_and_without(data, "data.levels._NARROW")
+            for which, model in models.items():
+                show(f"{name}, {title}, {which} narrowed levels", scored_as(name, model, convert))
+
+
+def with_and_without(data, limit, off=0):
+    """The default, and the same with one measure turned off by its `limit`."""
+    model = nf.train(data)
+    with patch(f"napari_fcdd.{limit}", off):
+        return {"with": model, "without": nf.train(data)}
 
 
 def converted(dataset, convert, folder):
@@ -161,11 +167,33 @@ def tiny(names):
     for supervision in ("good alone", "labels") * ("casting" in names):
         with tempfile.TemporaryDirectory() as folder:
             data = converted(training_set("casting", supervision), shrunk, Path(folder))
-            models = {"enlarged": nf.train(data)}
-            with patch("napari_fcdd.training.survey._TINY_SIDE", 0):
-                models["as they are"] = nf.train(data)
-        for title, model in models.items():
-            show(f"casting at 96 px, {supervision}, {title}", scored_as("casting", model, shrunk))
+            models = with_and_without(data, "training.survey._TINY_SIDE")
+        for which, model in models.items():
+            title = f"casting at 96 px, {supervision}, {which} enlarging"
+            show(title, scored_as("casting", model, shrunk))
+
+
+def soft(_):
+    """Solar cells as a finer sensor would see them through the same lens."""
+    rng, sets = np.random.default_rng(0), elpv_sides()
+
+    def cells(side, value, count):
+        for path in [path for path, own in sets[side] if own == value][:count]:
+            pixels = np.array(PIL.Image.open(path).resize((900, 900), PIL.Image.LANCZOS))
+            yield rng.normal(pixels, 2).round().clip(0, 255).astype(np.uint8)
+
+    with tempfile.TemporaryDirectory() as folder:
+        for n, pixels in enumerate(cells("train", 0, 50)):
+            tifffile.imwrite(Path(folder, f"{n}.tif"), pixels)
+        models = with_and_without({"good": folder}, "training.practice._SHARP_SHARE", 1)
+    good, bad = (list(cells("test", value, 100)) for value in (0, 1))
+    for which, model in models.items():
+        scores, flags = zip(
+            *((r.score, r.verdict != "good") for r in map(model.predict, good + bad)), strict=True
+        )
+        figures = {"auroc": roc_auc_score([0] * len(good) + [1] * len(bad), scores)}
+        figures["good rejected"], figures["defects caught"] = np.reshape(flags, (2, -1)).mean(1)
+        show(f"elpv at 900 px, {which} soft synthetic defects", figures)
 
 
 def patches(names):
@@ -173,11 +201,9 @@ def patches(names):
     if "fabric" in names:
         with tempfile.TemporaryDirectory() as folder:
             cut(training_set("fabric", "masks"), 256, Path(folder))
-            models = {"repeated edges": nf.train(folder)}
-            with patch("napari_fcdd.models.fcdd._PATCH_SIDE", 0):
-                models["zeros"] = nf.train(folder)
-        for padding, model in models.items():
-            show(f"fabric, from patches, {padding}", tested("fabric", model))
+            models = with_and_without(folder, "models.fcdd._PATCH_SIDE")
+        for which, model in models.items():
+            show(f"fabric, from patches, {which} repeated edges", tested("fabric", model))
 
 
 def cut(dataset, side, folder):
@@ -240,7 +266,7 @@ def rejected(judge, folder):
 
 
 if __name__ == "__main__":
-    every = default, accurate, paper, patchcore, hard, cap, narrow, patches, tiny, sizes
+    every = default, accurate, paper, patchcore, hard, cap, narrow, patches, tiny, soft, sizes
     parts = {part.__name__: part for part in every}
     sets = list(dict.fromkeys(name for name, _ in RUNS))
     for part in [name for name in parts if name in sys.argv] or parts:

@@ -3,14 +3,11 @@
 usage: cnn_tasks.py [tile] [tuned] [elpv]      (elpv needs: pip install elpv-dataset)
 """
 
-import importlib.util
 import json
-import random
 import shutil
 import sys
-from pathlib import Path
 
-from common import COMMAND, DATA, WORK, measured
+from common import COMMAND, DATA, WORK, elpv_sides, measured
 
 
 def run(name, folder, keys, *options, recipe=()):
@@ -46,16 +43,13 @@ def tuned():
 
 
 def elpv():
-    """The set has no official split; a seeded quarter is the test side."""
-    source = Path(importlib.util.find_spec("elpv_dataset").submodule_search_locations[0]) / "data"
-    rows = [line.split()[:2] for line in (source / "labels.csv").read_text().splitlines()]
-    random.Random(0).shuffle(rows)
-    for index, (name, _) in enumerate(rows):
-        folder = WORK / "elpv" / ("train" if index % 4 else "test")
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source / name, folder)
-    table = WORK / "elpv/targets.csv"
-    table.write_text("\n".join(f"{Path(name).name},{value}" for name, value in rows))
+    table, lines = WORK / "elpv/targets.csv", []
+    for side, cells in elpv_sides().items():
+        (folder := WORK / "elpv" / side).mkdir(parents=True, exist_ok=True)
+        for path, value in cells:
+            shutil.copy(path, folder)
+            lines.append(f"{path.name},{value}")
+    table.write_text("\n".join(lines))
     run("elpv", WORK / "elpv", ["mae", "r2"], "--targets", table)
 
 

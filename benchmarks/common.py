@@ -1,8 +1,10 @@
 """What the benchmarks share: the data, the paper's network in plain PyTorch, and timing."""
 
 import csv
+import importlib.util
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -23,6 +25,15 @@ def fabric():
             [sys.executable, SHARED / "tools/make_frames.py", WORK / "fabric"], check=True
         )
     return WORK / "fabric"
+
+
+def elpv_sides():
+    """Each cell's file and defect probability. With no official split, a quarter is for testing."""
+    source = Path(importlib.util.find_spec("elpv_dataset").submodule_search_locations[0]) / "data"
+    rows = [line.split() for line in (source / "labels.csv").read_text().splitlines()]
+    cells = [(source / name, float(value)) for name, value, _ in rows]
+    random.Random(0).shuffle(cells)
+    return {"train": [cell for n, cell in enumerate(cells) if n % 4], "test": cells[::4]}
 
 
 def measured(*command):

@@ -17,13 +17,15 @@ from napari_fcdd.models import tiling
 from napari_fcdd.models.cores import tracked
 from napari_fcdd.models.heads import MEMBERS
 from napari_fcdd.progress import Listener
-from napari_fcdd.training import synthetic
+from napari_fcdd.training import softness, synthetic
 from napari_fcdd.training.cache import Tensors
 from napari_fcdd.training.features import FeatureStore
 from napari_fcdd.training.items import Item
 from napari_fcdd.training.pieces import Labels, Piece
 
 _SIDE = 512
+_MEASURED = 16  # crops that tell how soft the images are
+_SHARP_SHARE = 1 / 8  # of a soft image's crops: dust on the sensor is sharp whatever the lens
 _MOST_VARIED = 256  # images of each side
 _MIRRORS = ((1,), (0,), (0, 1))
 _DAMAGED_LIGHT, _VARIED_LIGHT = 0.2, 0.35
@@ -36,8 +38,9 @@ def damaged_pieces(
     sources = _by_image([piece for piece in pieces if piece.good])[:wanted]
     copies = min(math.ceil(wanted / len(sources)), 24)
     jobs = [(blocks[copy % len(blocks)], copy) for blocks in sources for copy in range(copies)]
+    blur = _blur(store, [blocks[0] for blocks in sources], listener) if store.network.context else 1
     stage = "Making practice defects"
-    made = tracked(lambda job: _damaged(store, *job, seed), jobs, _small, stage, listener)
+    made = tracked(lambda job: _damaged(store, *job, seed, blur), jobs, _small, stage, listener)
     if len(sources) < MEMBERS:
         return [replace(piece, fold=number % MEMBERS) for number, piece in enumerate(made)]
     return made
@@ -109,19 +112,35 @@ class _Crop:
         return Labels.of(defect * known, (sound > 0.99) & known)
 
 
-def _damaged(store: FeatureStore, source: Piece, copy: int, seed: int) -> Piece:
+def _blur(store: FeatureStore, sources: list[Piece], listener: Listener) -> int:
+    """A head that practised on sharp defects alone would pass the soft ones of a soft image."""
+
+    def measure(job: tuple[Piece, int]) -> Tensor:
+        source, number = job
+        crop = _Crop.around(store, source, source.labels.sound, np.random.default_rng(number))
+        key = crop.item.key, "curvatures", repr(crop.window)
+        entry = store.entry(key, lambda: {"bends": torch.tensor(softness.curvatures(crop.read()))})
+        return entry()["bends"]
+
+    jobs = [(sources[n * len(sources) // _MEASURED], n) for n in range(_MEASURED)]
+    measured = tracked(measure, jobs, _small, "Measuring sharpness", listener)
+    return softness.blur(np.mean(measured, axis=0))
+
+
+def _damaged(store: FeatureStore, source: Piece, copy: int, seed: int, blur: int) -> Piece:
     rng = np.random.default_rng([int(str(source.unit), 16), seed, copy])
     crop, network = _Crop.around(store, source, source.labels.sound, rng), store.network
+    scale = blur if blur > 1 and rng.random() > _SHARP_SHARE else 1
 
     def compute() -> Tensors:
         same = deepcopy(rng)  # a full cache calls this again, and the labels must still fit
         lit = synthetic.relit(crop.read(), crop.item.exposure, _DAMAGED_LIGHT, same)
-        pixels, mask = synthetic.add_defects(lit, same)
+        pixels, mask = synthetic.add_defects(lit, same, scale)
         damaged = Prepared.of(pixels)
         defect = replace(damaged.geometry, grid=network.grid).coverage(mask, crop.shape)
         return store.of_crop(damaged) | {"defect": torch.from_numpy(defect)}
 
-    key = crop.item.key, synthetic.VERSION, seed, copy, repr(crop.window)
+    key = crop.item.key, synthetic.VERSION, seed, copy, blur, scale, repr(crop.window)
     entry, known = store.entry(key, compute), crop.labels(store).sound
     defect = entry()["defect"] * known
     features = functools.partial(store.placed, entry, crop.size, tiling.whole(crop.shape))

@@ -15,13 +15,19 @@ _PIXELS_PER_DEFECT = 120**2
 _VISIBLE = 0.035  # a smaller change, as a share of white, is not called a defect
 
 
-def add_defects(pixels: Floats, rng: np.random.Generator) -> tuple[Floats, NDArray[np.bool_]]:
-    """Return a damaged copy of `pixels` (H, W, C; 0 to 1) and the damage's mask (H, W)."""
+def add_defects(
+    pixels: Floats, rng: np.random.Generator, scale: int = 1
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """Return a damaged copy of `pixels` (H, W, C; 0 to 1) and the damage's mask (H, W).
+
+    The defects are `scale` times as large and as soft as usual.
+    """
     damaged = pixels.copy()
     height, width = pixels.shape[:2]
     mask = np.zeros((height, width), bool)
-    for _ in range(int(np.clip(height * width // _PIXELS_PER_DEFECT, 2, 18))):
-        shape = _SHAPES[rng.integers(len(_SHAPES))](min(height, width), rng)[:height, :width]
+    for _ in range(int(np.clip(height * width // (_PIXELS_PER_DEFECT * scale**2), 2, 18))):
+        shape = _SHAPES[rng.integers(len(_SHAPES))](min(height, width) // scale, rng)
+        shape = (ndimage.zoom(shape, scale, order=1) if scale > 1 else shape)[:height, :width]
         window = _random_window(mask.shape, shape.shape, rng)
         before = damaged[window]
         change = shape[..., None] * (_filling(before, pixels, rng) - before)
