@@ -1,6 +1,6 @@
 """The one path from an image to a network's input: crop, scale the intensities, resize."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,7 @@ class Preprocessing:
     size: tuple[int, int] | None = None
     template: Template | None = None
     area: Area | None = None
+    _: KW_ONLY
     bounded: bool = False  # whether values far beyond the levels saturate
     zoom: int = 1  # each pixel is repeated this often along both axes
 

@@ -55,7 +55,12 @@ class Model:
     def preprocessing(self) -> Preprocessing:
         header = self.header
         return Preprocessing(
-            header.levels, header.size, self.template, header.area, header.bounded, header.zoom
+            header.levels,
+            header.size,
+            self.template,
+            header.area,
+            bounded=header.bounded,
+            zoom=header.zoom,
         )
 
     def prepare(self, image: Image) -> Prepared:

@@ -25,7 +25,7 @@ from napari_fcdd.training.pieces import Labels, Piece
 
 _SIDE = 512
 _MEASURED = 16  # crops that tell how soft the images are
-_SHARP_SHARE = 1 / 8  # of a soft image's crops: dust on the sensor is sharp whatever the lens
+_SHARP_SHARE = 1 / 4  # of a soft image's crops: dust on the sensor is sharp whatever the lens
 _MOST_VARIED = 256  # images of each side
 _MIRRORS = ((1,), (0,), (0, 1))
 _DAMAGED_LIGHT, _VARIED_LIGHT = 0.2, 0.35

@@ -85,7 +85,7 @@ def survey(
     levels, bounded = choose_levels(spreads, relit=relit)
     size = (recipe.size, recipe.size) if recipe.size else None
     zoom = _zoom(recipe, [facts.shape for _, facts in unique.values()])
-    preprocessing = Preprocessing(levels, size, template, dataset.area, bounded, zoom)
+    preprocessing = Preprocessing(levels, size, template, dataset.area, bounded=bounded, zoom=zoom)
 
     def item(found: tuple[Sample, Facts]) -> Item:
         sample, facts = found

@@ -25,8 +25,9 @@ def add_defects(
     damaged = pixels.copy()
     height, width = pixels.shape[:2]
     mask = np.zeros((height, width), bool)
+    side = min(height, width) // max(1, scale // 2)  # enlarged ones may outgrow the image
     for _ in range(int(np.clip(height * width // (_PIXELS_PER_DEFECT * scale**2), 2, 18))):
-        shape = _SHAPES[rng.integers(len(_SHAPES))](min(height, width) // scale, rng)
+        shape = _SHAPES[rng.integers(len(_SHAPES))](side, rng)
         shape = (ndimage.zoom(shape, scale, order=1) if scale > 1 else shape)[:height, :width]
         window = _random_window(mask.shape, shape.shape, rng)
         before = damaged[window]
