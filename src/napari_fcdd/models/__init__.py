@@ -17,3 +17,6 @@ if sys.platform == "linux" and "vispy" in sys.modules and importlib.util.find_sp
 # The only network use is the download of weights. These libraries would also report their use.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+# On Linux, torch then asks for huge pages for its large tensors, which are quicker to touch first.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
