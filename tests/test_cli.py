@@ -1,5 +1,8 @@
 import json
+import shutil
 import signal
+import subprocess
+import sysconfig
 
 import numpy as np
 import tifffile
@@ -120,6 +123,22 @@ def test_exit_statuses(run, fcdd_file, defective, tmp_path):
     assert "1.png" in run(
         "predict", tmp_path / "d/a/1.png", tmp_path / "d", "-o", tmp_path, status=1
     )
+
+
+def test_the_installed_command_ends_with_its_status_output_and_files_whole(
+    fcdd_file, defective, tmp_path
+):
+    save(tmp_path / "d/a.png", defective[0])
+    (tmp_path / "d/b.png").write_text("")
+    command = shutil.which("napari-fcdd", path=sysconfig.get_path("scripts"))
+    options = {"capture_output": True, "text": True, "cwd": tmp_path}
+    done = subprocess.run([command, "predict", fcdd_file, "d", "-o", "out"], **options)
+    assert (done.returncode, "1 defect" in done.stdout, "b.png" in done.stderr) == (1, True, True)
+    rows = read_rows(tmp_path / "out/results.csv")
+    assert [row["verdict"] for row in rows.values()] == ["defect", "error"]
+    assert "</html>" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    runs = (subprocess.run([command, word], **options) for word in ("--help", "nonsense"))
+    assert [run.returncode for run in runs] == [0, 2]
 
 
 def test_help_imports_nothing_heavy():

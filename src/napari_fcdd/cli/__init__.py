@@ -1,6 +1,9 @@
 """The ``napari-fcdd`` command. Heavy imports wait until a subcommand runs, so help is quick."""
 
+import atexit
+import os
 import sys
+from contextlib import suppress
 
 from napari_fcdd.cli.commands import app
 from napari_fcdd.cli.console import warn
@@ -16,3 +19,23 @@ def main() -> None:
             raise
         warn(f"Error: {describe(error)}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def launch() -> None:
+    """As `main`, but once all else has ended, spare the second that unloading torch takes."""
+    statuses: list[int] = []
+
+    @atexit.register  # first, so that it runs after the threads and the libraries' own handlers
+    def leave() -> None:
+        with suppress(AttributeError, OSError):  # Python's own exit deals with a closed stream
+            sys.stdout.flush()
+            sys.stderr.flush()
+            if statuses:
+                os._exit(*statuses)
+
+    try:
+        main()
+    except SystemExit as stop:
+        if isinstance(stop.code, int):
+            statuses.append(stop.code)
+        raise
