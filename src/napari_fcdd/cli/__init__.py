@@ -23,19 +23,18 @@ def main() -> None:
 
 def launch() -> None:
     """As `main`, but once all else has ended, spare the second that unloading torch takes."""
-    statuses: list[int] = []
+    status: object = None
 
     @atexit.register  # first, so that it runs after the threads and the libraries' own handlers
     def leave() -> None:
         with suppress(AttributeError, OSError):  # Python's own exit deals with a closed stream
             sys.stdout.flush()
             sys.stderr.flush()
-            if statuses:
-                os._exit(*statuses)
+            if isinstance(status, int):
+                os._exit(status)
 
     try:
         main()
     except SystemExit as stop:
-        if isinstance(stop.code, int):
-            statuses.append(stop.code)
+        status = stop.code
         raise
