@@ -25,7 +25,8 @@ from napari_fcdd.training.pieces import Labels, Piece
 
 _SIDE = 512
 _MEASURED = 16  # crops that tell how soft the images are
-_SHARP_SHARE = 1 / 4  # of a soft image's crops: dust on the sensor is sharp whatever the lens
+_SHARP_EVERY = 4  # of a soft image's crops: dust on the sensor is sharp whatever the lens
+_CANDIDATES = 128  # cells, of which one becomes a crop's centre
 _MOST_VARIED = 256  # images of each side
 _MIRRORS = ((1,), (0,), (0, 1))
 _DAMAGED_LIGHT, _VARIED_LIGHT = 0.2, 0.35
@@ -77,17 +78,22 @@ class _Crop:
     shape: tuple[int, int]  # in cells
 
     @classmethod
-    def around(
-        cls, store: FeatureStore, source: Piece, cells: Tensor, rng: np.random.Generator
-    ) -> _Crop:
-        """Of the input, about one of `cells`."""
+    def on_part(cls, store: FeatureStore, source: Piece, rng: np.random.Generator) -> _Crop:
+        """Where the features vary: a small part's plain background has little to teach."""
+        cells = rng.choice(source.labels.sound.nonzero().numpy(), _CANDIDATES)
+        detail = source.features().detail[0].permute(1, 2, 0)
+        own, beside = (detail[*at.T].float() for at in (cells, np.maximum(cells - 1, 0)))
+        busy = (own - beside).square().sum(dim=1).cpu().numpy().astype(float) + 1e-12
+        return cls.around(store, source, rng.choice(cells, p=busy / busy.sum()))
+
+    @classmethod
+    def around(cls, store: FeatureStore, source: Piece, cell: NDArray[np.intp]) -> _Crop:
         item, network = source.item, store.network
         assert item
         # The paper's head takes batches of whole images.
         side = _SIDE if network.context else max(item.geometry.size)
         height, width = (min(n, side) for n in item.geometry.size)
-        centres = (cells.nonzero().numpy() + source.corner) * network.grid.stride
-        corner = centres[rng.integers(len(centres))] - np.array([height, width]) // 2
+        corner = (cell + source.corner) * network.grid.stride - np.array([height, width]) // 2
         room = np.subtract(item.geometry.size, (height, width))
         top, left = np.clip(corner, 0, room).astype(int).tolist()
         window = slice(top, top + height), slice(left, left + width)
@@ -117,7 +123,7 @@ def _blur(store: FeatureStore, sources: list[Piece], listener: Listener) -> int:
 
     def measure(job: tuple[Piece, int]) -> Tensor:
         source, number = job
-        crop = _Crop.around(store, source, source.labels.sound, np.random.default_rng(number))
+        crop = _Crop.on_part(store, source, np.random.default_rng(number))
         key = crop.item.key, "curvatures", repr(crop.window)
         entry = store.entry(key, lambda: {"bends": torch.tensor(softness.curvatures(crop.read()))})
         return entry()["bends"]
@@ -128,9 +134,10 @@ def _blur(store: FeatureStore, sources: list[Piece], listener: Listener) -> int:
 
 
 def _damaged(store: FeatureStore, source: Piece, copy: int, seed: int, blur: int) -> Piece:
-    rng = np.random.default_rng([int(str(source.unit), 16), seed, copy])
-    crop, network = _Crop.around(store, source, source.labels.sound, rng), store.network
-    scale = blur if blur > 1 and rng.random() > _SHARP_SHARE else 1
+    number = int(str(source.unit), 16)
+    rng = np.random.default_rng([number, seed, copy])
+    crop, network = _Crop.on_part(store, source, rng), store.network
+    scale = blur if (number + copy) % _SHARP_EVERY else 1
 
     def compute() -> Tensors:
         same = deepcopy(rng)  # a full cache calls this again, and the labels must still fit
@@ -151,7 +158,7 @@ def _damaged(store: FeatureStore, source: Piece, copy: int, seed: int, blur: int
 def _varied(store: FeatureStore, source: Piece, copy: int) -> Piece:
     rng, labels = np.random.default_rng([int(str(source.unit), 16), copy]), source.labels
     cells = labels.defect > labels.defect.max() / 2 if labels.defect.any() else labels.sound
-    crop = _Crop.around(store, source, cells, rng)
+    crop = _Crop.around(store, source, rng.choice(cells.nonzero().numpy()))
 
     def compute() -> Tensors:
         pixels = np.flip(crop.read(), _MIRRORS[copy])

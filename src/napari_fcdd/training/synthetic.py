@@ -1,18 +1,23 @@
-"""Synthetic defects: specks, hairlines, streaks and stains, pasted on good images."""
+"""Synthetic defects: specks, hairlines, streaks, stains and nicks, pasted on good images."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 from skimage import draw
 
+from napari_fcdd.data.geometry import Window
 from napari_fcdd.data.levels import Levels
 
 Floats = NDArray[np.float32]
 
-VERSION = 5  # part of the cache's key: raise it when the defects change
+VERSION = 7  # part of the cache's key: raise it when the defects change
 
 _PIXELS_PER_DEFECT = 120**2
 _VISIBLE = 0.035  # a smaller change, as a share of white, is not called a defect
+_LEAST_EDGE = 0.15  # a smaller step is taken for texture, which gets no nicks
+_NICK_PLACES = 2048
+_DISCOLOURED_SHARE = 0.3  # of a colour image's defects
+_LUMA = (0.299, 0.587, 0.114)
 
 
 def add_defects(
@@ -22,11 +27,11 @@ def add_defects(
 
     The defects are `scale` times as large and as soft as usual.
     """
-    damaged = pixels.copy()
     height, width = pixels.shape[:2]
-    mask = np.zeros((height, width), bool)
+    count = int(np.clip(height * width // (_PIXELS_PER_DEFECT * scale**2), 2, 18))
+    damaged, mask = _nicked(pixels, 2 * count // 3, rng, scale)
     side = min(height, width) // max(1, scale // 2)  # enlarged ones may outgrow the image
-    for _ in range(int(np.clip(height * width // (_PIXELS_PER_DEFECT * scale**2), 2, 18))):
+    for _ in range(count):
         shape = _SHAPES[rng.integers(len(_SHAPES))](side, rng)
         shape = (ndimage.zoom(shape, scale, order=1) if scale > 1 else shape)[:height, :width]
         window = _random_window(mask.shape, shape.shape, rng)
@@ -49,9 +54,45 @@ def relit(pixels: Floats, exposure: Levels, reach: float, rng: np.random.Generat
     return np.minimum(lit, max(saturated, float(pixels.max())))
 
 
+def _nicked(
+    pixels: Floats, count: int, rng: np.random.Generator, scale: int
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """Chips and burrs: one side of an edge bulges into the other, so only the outline is wrong."""
+    damaged, size = pixels.copy(), np.array(pixels.shape[:2])
+    mask = np.zeros(size, bool)
+    for centre, material in zip(*_edges(pixels, count, rng, scale), strict=True):
+        shape = _blob(scale * _log_uniform(3, 14, rng), scale * rng.uniform(0.5, 1.5), rng)
+        corner = centre - len(shape) // 2
+        start, stop = np.clip([corner, corner + len(shape)], 0, size)
+        window = tuple(map(slice, start, stop, strict=True))
+        shape = shape[*map(slice, start - corner, stop - corner, strict=True)]
+        change = shape[..., None] * (material - damaged[window])
+        core = ndimage.gaussian_filter(np.abs(change).max(axis=-1), scale) > _LEAST_EDGE / 2
+        if core.sum() > 12 * scale**2:
+            damaged[window] += change
+            mask[window] |= core
+    return damaged, mask
+
+
+def _edges(
+    pixels: Floats, count: int, rng: np.random.Generator, scale: int
+) -> tuple[NDArray[np.intp], Floats]:
+    """Up to `count` places, drawn by the step across them, and the material on one side."""
+    smooth = ndimage.uniform_filter(pixels, 5 * scale, axes=(0, 1))
+    last = np.subtract(pixels.shape[:2], 1)
+    places = rng.integers(last + 1, size=(_NICK_PLACES, 2))
+    angles = rng.uniform(0, 2 * np.pi, _NICK_PLACES)
+    across = (4 * scale * np.stack([np.sin(angles), np.cos(angles)], axis=1)).round().astype(int)
+    near, far = (smooth[*np.clip(places + side, 0, last).T] for side in (across, -across))
+    step = np.abs(near - far, dtype=float).max(axis=1) + 1e-6
+    chosen = rng.choice(_NICK_PLACES, count, p=step**2 / np.sum(step**2))
+    chosen = chosen[step[chosen] > _LEAST_EDGE]
+    return places[chosen], near[chosen]
+
+
 def _random_window(
     outer: tuple[int, ...], inner: tuple[int, ...], rng: np.random.Generator
-) -> tuple[slice, slice]:
+) -> Window:
     top, left = (int(rng.integers(outer[axis] - inner[axis] + 1)) for axis in (0, 1))
     return slice(top, top + inner[0]), slice(left, left + inner[1])
 
@@ -103,8 +144,11 @@ _SHAPES = (_speck, _speck, _hairline, _stain, _streak)
 
 def _filling(patch: Floats, image: Floats, rng: np.random.Generator) -> Floats:
     """What a defect shows in place of `patch`."""
-    kind = rng.random()
-    if kind < 0.2:  # material from elsewhere, turned so that even a regular weave differs
+    if patch.shape[-1] == len(_LUMA) and rng.random() < _DISCOLOURED_SHARE:
+        hue = rng.normal(size=3)
+        hue -= hue @ _LUMA  # rust or a heat tint need be no darker than the metal
+        return np.clip(patch + hue / np.abs(hue).max() * _log_uniform(0.05, 0.3, rng), 0, 1)
+    if rng.random() < 0.2:  # material from elsewhere, turned so that even a regular weave differs
         donor = image[_random_window(image.shape, patch.shape, rng)]
         return ndimage.rotate(donor, rng.uniform(20, 160), reshape=False, order=1, mode="mirror")
     tint = rng.uniform(0.3, 1.7, patch.shape[-1]) if rng.random() < 0.3 else 1
