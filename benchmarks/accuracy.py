@@ -147,7 +147,8 @@ def narrow(names):
 def with_and_without(data, limit, off=0):
     """The default, and the same with one measure turned off by its `limit`."""
     model = nf.train(data)
-    with patch(f"napari_fcdd.{limit}", off):
+    apart = patch("napari_fcdd.training.synthetic.VERSION", limit)  # in the cache
+    with patch(f"napari_fcdd.{limit}", off), apart:
         return {"with": model, "without": nf.train(data)}
 
 
@@ -182,18 +183,29 @@ def soft(_):
             pixels = np.array(PIL.Image.open(path).resize((900, 900), PIL.Image.LANCZOS))
             yield rng.normal(pixels, 2).round().clip(0, 255).astype(np.uint8)
 
-    with tempfile.TemporaryDirectory() as folder:
-        for n, pixels in enumerate(cells("train", 0, 50)):
-            tifffile.imwrite(Path(folder, f"{n}.tif"), pixels)
-        models = with_and_without({"good": folder}, "training.practice._SHARP_SHARE", 1)
+    models = from_good(cells("train", 0, 50), "training.practice._SHARP_EVERY", 1)
     good, bad = (list(cells("test", value, 100)) for value in (0, 1))
+    compare("soft synthetic defects", models, good, {"elpv at 900 px": bad})
+
+
+def from_good(pictures, limit, off):
+    with tempfile.TemporaryDirectory() as folder:
+        for n, pixels in enumerate(pictures):
+            tifffile.imwrite(Path(folder, f"{n}.tif"), pixels)
+        return with_and_without({"good": folder}, limit, off)
+
+
+def compare(measure, models, good, defective):
+    """Each model on the `good` pictures and on each kind of `defective` ones."""
     for which, model in models.items():
-        scores, flags = zip(
-            *((r.score, r.verdict != "good") for r in map(model.predict, good + bad)), strict=True
-        )
-        figures = {"auroc": roc_auc_score([0] * len(good) + [1] * len(bad), scores)}
-        figures["good rejected"], figures["defects caught"] = np.reshape(flags, (2, -1)).mean(1)
-        show(f"elpv at 900 px, {which} soft synthetic defects", figures)
+        sound = [model.predict(pixels) for pixels in good]
+        for kind, pictures in defective.items():
+            bad = [model.predict(pixels) for pixels in pictures]
+            scores = [result.score for result in sound + bad]
+            figures = {"auroc": roc_auc_score([0] * len(sound) + [1] * len(bad), scores)}
+            for key, results in {"defects caught": bad, "good rejected": sound}.items():
+                figures[key] = np.mean([result.verdict != "good" for result in results])
+            show(f"{kind}, {which} {measure}", figures)
 
 
 def patches(names):
