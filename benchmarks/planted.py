@@ -82,7 +82,7 @@ def nicks():
 
 
 def small():
-    """Castings of 512 px, each somewhere on a plain field of 1400 px."""
+    """Castings of 512 px, each somewhere on a plain field of 2590×1942."""
     rng, (train, _, test, _) = np.random.default_rng(0), sides("casting")
 
     def on_fields(folder, count):
@@ -90,12 +90,13 @@ def small():
             part = pixels[..., 0].astype(float)
             ground = np.median([part[:20, :20], part[-20:, -20:]])
             fade = np.minimum(np.arange(512), np.arange(512)[::-1]).clip(max=12) / 12
-            margins = [(before, 888 - before) for before in rng.integers(888, size=2)]
+            room = np.subtract((1942, 2590), 512)
+            margins = np.transpose([before := rng.integers(room), room - before])
             field = ground + np.pad(np.outer(fade, fade) * (part - ground), margins)
             yield in_bytes(rng.normal(field, 1.5))
 
-    models = from_good(on_fields(train / "ok_front", 50), "training.practice._CANDIDATES", 1)
-    good, bad = (list(on_fields(test / name, 100)) for name in ("ok_front", "def_front"))
+    models = from_good(on_fields(train / "ok_front", 40), "training.practice._CANDIDATES", 1)
+    good, bad = (list(on_fields(test / name, 60)) for name in ("ok_front", "def_front"))
     compare("crops that seek the part", models, good, {"small castings": bad})
 
 
