@@ -118,6 +118,7 @@ class Fcdd(Network):
         self.surround, self.repeats_edges = layout.surround, layout.repeats_edges
         self.head: CellHead | PaperHead
         if self.context:
+            self.context.fits_bytes = False  # their rounding would count as novelty
             means = self.detail.channels if layout.surround else 0
             self.head = CellHead(self.detail.channels, self.context.channels + means)
             self.grid = self.detail.grid
@@ -202,7 +203,8 @@ class Fcdd(Network):
         detail = self.detail.features(image, wide, tick, draft=draft)
         if self.context:
             around = self.context_window(size, window)
-            context = self.context.features(image, around, tick) if context is None else context
+            if context is None:  # a large image's draft is confirmed with this same context
+                context = self.context.features(image, around, tick, draft=draft and is_small(size))
             context = self.with_means(context, around, detail, wide, self.detail.shape(size))
         rows, columns = map(tiling.within, window, wide, strict=True)
         return self.place(size, window, detail[..., rows, columns], context)

@@ -26,7 +26,7 @@ Tensors = dict[str, Tensor]
 
 _adapter: Callable[[type], Any] = functools.cache(TypeAdapter)
 
-_VERSION = 2  # raise it when the same inputs would give other features
+_VERSION = 3  # raise it when the same inputs would give other features
 _USUAL_CAP = 10e9  # bytes
 _verified: set[tuple[Path, int, int]] = set()
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from napari_fcdd.data.files import digest
 from napari_fcdd.data.geometry import Geometry
-from napari_fcdd.data.images import read_image
+from napari_fcdd.data.images import Image, fewest_channels, read_image
 from napari_fcdd.data.levels import Levels, Spread, exposure_range, spread_of
 from napari_fcdd.data.preprocessing import Prepared, Preprocessing, resize
 from napari_fcdd.data.samples import Sample
@@ -59,12 +59,22 @@ class Item:
 
 
 class Examiner:
-    """Holds one image at a time."""
+    """Holds the last image, and small ones until they fill `room` bytes."""
 
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
-        self._read = functools.lru_cache(maxsize=1)(read_image)
+    def __init__(self, cache: Cache, room: int = 0) -> None:
+        self._cache, self._room = cache, room
+        self._decode = functools.lru_cache(maxsize=1)(read_image)
+        self._kept: dict[Path, Image] = {}
         self._prepared: tuple[object, Prepared] | None = None
+
+    def _read(self, path: Path) -> Image:
+        if path in self._kept:
+            return self._kept[path]
+        image = self._decode(path)
+        if self._room > 0 and is_small(image.shape):
+            image = self._kept[path] = replace(image, pixels=fewest_channels(image.pixels).copy())
+            self._room -= image.pixels.nbytes
+        return image
 
     def facts(self, path: Path) -> Facts:
         def measure() -> Facts:

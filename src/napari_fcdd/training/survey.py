@@ -21,6 +21,7 @@ from napari_fcdd.training.cache import Cache
 from napari_fcdd.training.items import Examiner, Facts, Item
 
 _ENOUGH_ALONE = 10  # good images, with no defective one
+_KEPT_BYTES = 256_000_000  # of decoded images, since training reads each three times
 _TINY_SIDE = 128  # pixels; enlarging helped at 96, and not at 160
 
 
@@ -49,7 +50,7 @@ def survey(
     dataset: Dataset, recipe: Recipe, crop_image: ImageLike | None, listener: Listener
 ) -> Survey:
     cache = Cache()
-    examiner = Examiner(cache)
+    examiner = Examiner(cache, _KEPT_BYTES)
     template = None
     if recipe.crop:
         reference = dataset.samples[0].path if crop_image is None else crop_image
