@@ -10,6 +10,7 @@ from torch.nn import functional
 
 import napari_fcdd as nf
 from napari_fcdd.data.area import Area
+from napari_fcdd.data.images import read_image
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.demo import fibres
 from napari_fcdd.inspection.model import ready
@@ -173,6 +174,20 @@ def test_bfloat16_never_changes_a_small_image_s_score(kind, spots, request, monk
     expected = model.predict(photo).score
     monkeypatch.setenv("NAPARI_FCDD_PRECISION", "bf16")
     assert model.predict(photo).score == expected
+
+
+def test_a_small_image_s_context_is_drafted_closely_and_never_in_integers(fcdd, monkeypatch):
+    network, image = fcdd.network, fcdd.prepare(read_image(fibres(9, 1, (120, 200))[0]))
+    errors = {}
+    for precision in ("float32", "bf16", ""):
+        monkeypatch.setenv("NAPARI_FCDD_PRECISION", precision)
+        whole = tiling.whole(network.detail.shape(image.shape))
+        true, draft = (
+            network.features(image, whole, draft=on).context[:, : network.context.channels]
+            for on in (False, True)
+        )
+        errors[precision] = (draft - true).std() / true.std()
+    assert errors["float32"] == 0 < errors["bf16"] < 0.02 and errors[""] < 0.02
 
 
 def test_a_model_that_learnt_from_drafts_works_in_floats(drafted, defective):

@@ -11,12 +11,14 @@ from support import EPOCHS, SHAPE, distance_to, noise, peak, save, train_briefly
 
 import napari_fcdd as nf
 from napari_fcdd.data.images import read_image
+from napari_fcdd.data.preprocessing import Preprocessing
+from napari_fcdd.data.samples import Sample
 from napari_fcdd.demo import fibres, write_fibres
 from napari_fcdd.models.device import device
 from napari_fcdd.models.encoder import Encoder
 from napari_fcdd.models.fcdd import Fcdd
 from napari_fcdd.models.heads import MEMBERS, pseudo_huber
-from napari_fcdd.training import paper_head
+from napari_fcdd.training import items, paper_head
 from napari_fcdd.training.cache import Cache
 from napari_fcdd.training.judging import Judge
 from napari_fcdd.training.losses import defect_loss, map_loss
@@ -272,6 +274,19 @@ def test_a_full_cache_trains_the_same_model(tmp_path, monkeypatch, request):
         monkeypatch.setenv("NAPARI_FCDD_CACHE_GB", gigabytes)
         weights.append(train_briefly(tmp_path / "parts", 4, epochs=1).network.head.weight)
     assert torch.equal(*weights)
+
+
+@pytest.mark.parametrize(("room", "decoded"), [(10**6, 3), (96 * 128, 5), (0, 6)])
+def test_images_are_kept_decoded_while_there_is_room(tmp_path, monkeypatch, room, decoded):
+    monkeypatch.setenv("NAPARI_FCDD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(items, "read_image", read := mock.Mock(wraps=read_image))
+    photos = {tmp_path / f"{n}.png": noise((96, 128), n) for n in range(3)}
+    examiner = items.Examiner(Cache(), room)
+    facts = [examiner.facts(save(path, np.dstack([grey] * 3))) for path, grey in photos.items()]
+    for (path, grey), known in zip(photos.items(), facts, strict=True):
+        item = examiner.item(Sample(path, "good"), True, Preprocessing(), known)
+        assert np.array_equal(item.prepare().pixels[..., 0], grey)
+    assert read.call_count == decoded
 
 
 def test_grey_saved_as_colour_trains_the_same_model(tmp_path, monkeypatch):
