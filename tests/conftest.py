@@ -28,7 +28,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-SLOW_FIXTURES = {"accurate", "cropping", "drafted", "plain", "tiny"}
+SLOW_FIXTURES = {"accurate", "cropping", "drafted", "plain", "tiny", "washers"}
 
 # A shell's background job ignores Ctrl+C, which some tests press.
 signal.signal(signal.SIGINT, signal.default_int_handler)

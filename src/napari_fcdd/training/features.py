@@ -36,7 +36,7 @@ class FeatureStore:
         self.identity = checksum(encoders), grids, network.surround, self._drafts, *padding
 
     def expect(self, items: list[Item]) -> None:
-        """Ask for room, since each of a training's six passes recomputes what does not fit."""
+        """Ask for room, since each of a training's passes recomputes what does not fit."""
         detail = self.network.detail
         cells = sum(math.prod(detail.shape(item.geometry.size)) for item in items)
         self._cache.expect(_ROOM * cells * detail.channels * torch.float16.itemsize)

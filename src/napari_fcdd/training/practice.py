@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections import defaultdict
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -36,7 +37,10 @@ def damaged_pieces(
     store: FeatureStore, pieces: list[Piece], wanted: int, seed: int, listener: Listener
 ) -> list[Piece]:
     """Each shares the fold of its source, unless there are too few sources to serve every fold."""
-    sources = _by_image([piece for piece in pieces if piece.good])[:wanted]
+    # An image's crops come in turn, and a full cache would recompute its features for each.
+    last = functools.lru_cache(maxsize=1)(operator.call)
+    good = [replace(p, features=functools.partial(last, p.features)) for p in pieces if p.good]
+    sources = _by_image(good)[:wanted]
     copies = min(math.ceil(wanted / len(sources)), 24)
     jobs = [(blocks[copy % len(blocks)], copy) for blocks in sources for copy in range(copies)]
     blur = _blur(store, [blocks[0] for blocks in sources], listener) if store.network.context else 1
