@@ -8,10 +8,10 @@ import sys
 
 import numpy as np
 import PIL.Image
-from accuracy import compare, from_good
 from common import sides
 from scipy import ndimage
 from skimage import color, draw
+from trials import compare, from_good
 
 from napari_fcdd.data.images import read_image
 
