@@ -27,7 +27,7 @@ def noise(shape, seed=0, dtype=np.uint8):
 
 def train_briefly(data, crops=32, **settings):
     """With fewer steps, and fewer crops of synthetic defects, which take most of the time."""
-    with mock.patch.multiple("napari_fcdd.training.fcdd", _PRACTICE=crops, _PRACTICE_ALONE=crops):
+    with mock.patch.multiple("napari_fcdd.training.fcdd", _PRACTICE=crops, _MOST_PRACTICE=crops):
         return nf.train(data, **{"epochs": EPOCHS} | settings)
 
 

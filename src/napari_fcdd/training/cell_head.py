@@ -16,7 +16,8 @@ from napari_fcdd.progress import Listener, Progress, track
 from napari_fcdd.recipe import Recipe
 from napari_fcdd.training.losses import defect_loss, order_loss
 from napari_fcdd.training.pieces import Piece
-from napari_fcdd.training.pools import BLAMED, EDGE, MARKED, SUSPECT, Kind, Pools, draw
+from napari_fcdd.training.pools import EDGE, SYNTHETIC, Kind, Pools, draw
+from napari_fcdd.training.practice import reliance
 
 _STEPS_PER_EPOCH = 25
 _ROUNDS = (0.3, 0.3, 0.4)  # shares of the steps; the cells are mined anew before each
@@ -48,7 +49,7 @@ class CellTrainer:
         real = [piece for piece in pieces if piece.item]
         self._known = {piece.key: piece for piece in real}
         self._good_pieces = sum(piece.good for piece in real)
-        self._pools = Pools(self._head, len(pieces))
+        self._pools = Pools(self._head, pieces)
         self._fit_to_sound_cells(real, listener)
         done, searched = 0, [piece for piece in pieces if not piece.synthetic]
         for round_, share in enumerate(_ROUNDS):
@@ -138,7 +139,10 @@ class CellTrainer:
         return replace(features, context=context)
 
     def _mine(self, pieces: list[Piece], listener: Listener, *, sample: bool, shift: int) -> None:
-        """`shift` picks the member that searches. With 0, novelty stands in for it."""
+        """`shift` picks the member that searches. With 0, novelty stands in for it.
+
+        Suspects are sought by the member that is blind to their image.
+        """
 
         @torch.no_grad()
         def mine(piece: Piece) -> None:
@@ -147,7 +151,7 @@ class CellTrainer:
             if piece.synthetic:
                 return
             if shift:
-                heat = self._map(features, (piece.fold + shift) % MEMBERS)
+                heat = self._map(features, (piece.fold + shift * (not piece.hidden)) % MEMBERS)
             else:
                 heat = tiling.resample(features.context[:, -1:], features.rows, features.columns)
             self._pools.search(piece, features, heat.cpu(), suspects=bool(shift))
@@ -162,9 +166,7 @@ class CellTrainer:
             return self._head.on_described(features, features.context, member)[0].cpu()
 
     def _descend(self, steps: range, total: int, listener: Listener) -> None:
-        pools = self._pools.stacked()
-        # Synthetic defects only assist where there are real ones.
-        alone = not pools.keys() & {MARKED, SUSPECT}
+        pools, practice = self._pools.stacked(), reliance(self._known.values())
         weight = self._head.weight
         sizes = [kind.drawn * rows.shape[1] for kind, (rows, _) in pools.items()]
         noise = _NOISE * torch.randn(sum(sizes) + 2048, len(weight), device=weight.device)
@@ -187,9 +189,10 @@ class CellTrainer:
                 anomalies = self._head.on_cells(batch).split(sizes)
             loss = weight.new_zeros(())
             for (kind, at), anomaly in zip(drawn.items(), anomalies, strict=True):
-                losses = _losses(kind, anomaly.view(kind.drawn, -1, MEMBERS))
-                share = 1 if alone and kind.defective else kind.weight
-                loss = loss + share * (losses * pools[kind][1][at]).mean()
+                learners = pools[kind][1][at]
+                losses = _losses(kind, anomaly.view(kind.drawn, -1, MEMBERS), learners)
+                share = kind.weight * (practice if kind is SYNTHETIC else 1)
+                loss = loss + share * (losses * learners).mean()
             self._optimiser.zero_grad()
             loss.backward()
             self._optimiser.step()
@@ -197,12 +200,15 @@ class CellTrainer:
                 listener(Progress("Training", step + 1, total, loss.item()))
 
 
-def _losses(kind: Kind, anomaly: Tensor) -> Tensor:
+def _losses(kind: Kind, anomaly: Tensor, learners: Tensor) -> Tensor:
     """Of (rows, cells in a row, members), each row's for each member."""
     if kind is EDGE:
         return order_loss(*anomaly.unbind(dim=1))
-    anomaly = anomaly.topk(min(BLAMED, anomaly.shape[1]), dim=1).values.mean(dim=1)
-    return defect_loss(anomaly) if kind.defective else anomaly
+    if anomaly.shape[1] > kind.blamed:
+        # A member that chose its own cells would learn by heart whichever it first suspected.
+        blind = (anomaly.detach() * ~learners[:, None]).sum(dim=2, keepdim=True)
+        anomaly = anomaly.take_along_dim(blind.topk(kind.blamed, dim=1).indices, dim=1)
+    return defect_loss(anomaly.mean(dim=1)) if kind.defective else anomaly.mean(dim=1)
 
 
 def _only_adds(before: Piece, now: Piece) -> bool:

@@ -19,10 +19,10 @@ from napari_fcdd.training.features import FeatureStore
 from napari_fcdd.training.folds import assign_folds
 from napari_fcdd.training.paper_head import fit_paper_head
 from napari_fcdd.training.pieces import Piece, in_bands, real_pieces
-from napari_fcdd.training.practice import damaged_pieces, varied_pieces
+from napari_fcdd.training.practice import damaged_pieces, reliance, varied_pieces
 from napari_fcdd.training.survey import Outcome, Survey
 
-_PRACTICE, _PRACTICE_ALONE = 96, 240  # crops, beside real defects and in their place
+_PRACTICE, _MOST_PRACTICE = 96, 240  # crops
 
 
 @dataclass(frozen=True)
@@ -80,16 +80,15 @@ def fit_fcdd(
     folds = assign_folds(checked.items, recipe.seed, {})
     pieces = _dealt(pieces, folds)
     head = network.head.requires_grad_()
-    real_defects = any(piece.hidden or piece.labels.defect.any() for piece in pieces)
     if isinstance(head, CellHead):
         trainer = CellTrainer(head, recipe)
-        crops = _PRACTICE if real_defects else _PRACTICE_ALONE
+        crops = max(_PRACTICE, round(_MOST_PRACTICE * reliance(pieces)))
         practice = damaged_pieces(store, pieces, crops, recipe.seed, listener)
         varied = varied_pieces(store, pieces, listener)
         trainer.fit([*in_bands(pieces), *practice, *varied], listener)
         trained = _Trained(recipe, layout, network, folds, trainer)
         return _finish(trained, embeddings, memory, listener)
-    if not real_defects:
+    if not any(piece.hidden or piece.labels.defect.any() for piece in pieces):
         practice = damaged_pieces(store, pieces, _PRACTICE, recipe.seed, listener)
         pieces += [piece for piece in practice if piece.labels.defect.any()]
     return layout, network, Outcome(*fit_paper_head(head, pieces, recipe, listener), embeddings)

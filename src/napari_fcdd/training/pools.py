@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -12,8 +14,8 @@ from napari_fcdd.models import tiling
 from napari_fcdd.models.heads import MEMBERS, CellHead, Features
 from napari_fcdd.training.pieces import Labels, Piece
 
-BLAMED = 8  # of an image with only a label, the hottest few suspects take the loss
-_SUSPECTS = 64
+_SUSPECTS, _FEWEST_SUSPECTS = 64, 16  # cells of an image with only a label
+_BOX_RIVALS = 4  # cells of a box, of which only the hottest is taken for the defect
 _POOLED_CELLS = 60_000
 _SEARCHES_KEPT = 5
 _SLACK = 1  # cells by which a drawn mask may be off
@@ -24,20 +26,24 @@ _RIM = 0.25  # the weight of the cells around a defect, against all of the image
 
 @dataclass(frozen=True)
 class Kind:
-    """A pool of training rows: how many each step draws, and their weight in the loss."""
+    """A pool of training rows: how many each step draws, and their weight in the loss.
+
+    Of a defective row's cells, the `blamed` hottest take the loss.
+    """
 
     name: str
     drawn: int
     weight: float
     defective: bool
+    blamed: int = 1
 
 
 ORDINARY = Kind("ordinary", 256, 3, False)
 ALARM = Kind("false alarm", 384, 3, False)
 ACCEPTED = Kind("accepted", 64, 3, False)
 MARKED = Kind("marked", 192, 1, True)
-SYNTHETIC = Kind("synthetic", 192, 0.2, True)
-SUSPECT = Kind("suspect", 12, 1, True)
+SYNTHETIC = Kind("synthetic", 192, 1, True)
+SUSPECT = Kind("suspect", 12, 1, True, blamed=4)
 EDGE = Kind("edge", 96, 1, False)  # a row is a defect's cell, and a neighbour with less of it
 
 
@@ -54,9 +60,11 @@ class _Sampled:
 class Pools:
     """Only `sample` draws random numbers, so pieces may be gathered and searched side by side."""
 
-    def __init__(self, head: CellHead, pieces: int) -> None:
+    def __init__(self, head: CellHead, pieces: list[Piece]) -> None:
         self._head = head
-        self._quota = max(8, min(_POOLED_CELLS // pieces, 512))
+        self._quota = max(8, min(_POOLED_CELLS // len(pieces), 512))
+        masks = [piece.labels.defect for piece in pieces if piece.item]
+        self._rivals = _BOX_RIVALS if are_boxes(masks) else 1
         self._sampled: dict[Hashable, _Sampled] = {}
 
     def sample(self, piece: Piece) -> None:
@@ -64,14 +72,16 @@ class Pools:
         sampled = self._sampled[piece.key] = _Sampled(piece)
         if (sound := _surely_sound(piece)).any():
             sampled.drawn[ORDINARY] = draw(sound * _sound_weights(piece), self._quota)
-        if piece.labels.defect.any():
-            share = 1 if piece.synthetic else _share(piece.labels.defect)
-            cells = draw(_defect_weights(piece), int(share * min(128, 2 * self._quota)))
-            sampled.drawn[SYNTHETIC if piece.synthetic else MARKED] = cells
-            if piece.synthetic:  # ranking its edges would weaken the response to real defects
-                return
-            if len(pairs := edge_pairs(piece.labels, min(32, self._quota))):
-                sampled.drawn[EDGE] = pairs
+        if not piece.labels.defect.any():
+            return
+        weights, count = _defect_weights(piece), min(128, 2 * self._quota)
+        if piece.synthetic:  # ranking its edges would weaken the response to real defects
+            sampled.drawn[SYNTHETIC] = draw(weights, count)
+            return
+        rows = int(_share(piece.labels.defect) * count)
+        sampled.drawn[MARKED] = draw(weights, rows * self._rivals).view(rows, -1)
+        if len(pairs := edge_pairs(piece.labels, min(32, self._quota))):
+            sampled.drawn[EDGE] = pairs
 
     def gather(self, piece: Piece, features: Features) -> None:
         """Add the cells that were drawn since the last time."""
@@ -104,7 +114,7 @@ class Pools:
                 pools[kind] += [(part, sampled.piece.fold) for part in parts]
             if sampled.suspects:
                 suspects[sampled.piece.unit].append((*sampled.suspects, sampled.piece.fold))
-        size = max(2 * BLAMED, min(_SUSPECTS, _POOLED_CELLS // max(len(suspects), 1)))
+        size = max(_FEWEST_SUSPECTS, min(_SUSPECTS, _POOLED_CELLS // max(len(suspects), 1)))
         pools[SUSPECT] = [_bag(found, size) for found in suspects.values()]
         return {kind: _stacked(pool) for kind, pool in pools.items() if pool}
 
@@ -126,6 +136,17 @@ def around(defect: Tensor, reach: int) -> Tensor:
     if not defect.any():
         return torch.zeros(defect.shape, dtype=torch.bool)
     return functional.max_pool2d(defect[None], 2 * reach + 1, 1, reach)[0] > 0
+
+
+def are_boxes(defects: list[Tensor]) -> bool:
+    """Whether most marks are upright rectangles, of those that are large enough to tell."""
+    boxes = []
+    for defect in (defect.numpy() for defect in defects if defect.any()):
+        for extent in ndimage.find_objects(ndimage.label(defect > 0.25)[0]):
+            if min((cover := defect[extent]).shape) > 2:
+                rectangle = np.outer(cover.max(axis=1), cover.max(axis=0)) / cover.max()
+                boxes.append(np.allclose(cover, rectangle, atol=0.1))
+    return sum(boxes) > len(boxes) / 2
 
 
 def edge_pairs(labels: Labels, count: int) -> Tensor:
