@@ -1,19 +1,23 @@
 """The FCDD's presets on each set, by the independent score.py, beside their peers.
 
-usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [cap] [sizes] [SET...]
+usage: accuracy.py [default] [accurate] [paper] [patchcore] [hard] [cap] [sizes] [boxes]
+                   [SET...]
 """
 
 import itertools
 import json
 import random
 import sys
+import tempfile
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 from common import good_folder, measured, show, sides, trained
+from scipy import ndimage
 from trials import (
     RUNS,
     rejected,
@@ -21,9 +25,11 @@ from trials import (
     scored_as,
     tested,
     training_set,
+    with_and_without,
 )
 
 import napari_fcdd as nf
+from napari_fcdd.data.images import image_shape
 from napari_fcdd.data.masks import read_mask
 from napari_fcdd.training.judging import Judge
 
@@ -112,18 +118,41 @@ def sizes(names):
         plain = replace(model, header=model.header.model_copy(update={"layout": layout}))
         judges = {"filled": Judge(model), "not filled": Judge(plain)}
         for folder in sorted(set(test.iterdir()) - {good_folder(test)}):
-            ratios = {key: area_ratio(judge, folder, masks) for key, judge in judges.items()}
+            ratios = {key: area_ratio(j, folder.iterdir(), masks) for key, j in judges.items()}
             show(f"{name}, {folder.name}, median area ratio", ratios)
 
 
-def area_ratio(judge, folder, masks):
+def area_ratio(judge, paths, masks):
     ratios = []
-    for path in folder.iterdir():
+    for path in paths:
         if (result := judge.result(path)).regions:
             mask = read_mask(masks / f"{path.stem}.png", result.geometry.source)
             ratios.append(sum(region.area for region in result.regions) / mask.sum())
     return np.median(ratios)
 
 
+def boxes(names):
+    """Train on a loose box around each defect, and score against the true masks."""
+    for name in sorted({"fabric", "tile"}.intersection(names)):
+        data, (_, _, test, masks) = training_set(name, "masks"), sides(name)
+        with tempfile.TemporaryDirectory() as folder:
+            samples = tuple(boxed(s, Path(folder)) if s.mask else s for s in data.samples)
+            models = with_and_without(
+                replace(data, samples=samples), "training.pools._BOX_RIVALS", 1
+            )
+        defective = [path for path in test.glob("*/*") if path.parent != good_folder(test)]
+        for which, model in models.items():
+            area = {"median area ratio": area_ratio(Judge(model), defective, masks)}
+            show(f"{name}, boxes, {which} rivals", tested(name, model) | area)
+
+
+def boxed(sample, folder):
+    mask = read_mask(sample.mask, image_shape(sample.path))
+    for box in ndimage.find_objects(ndimage.label(ndimage.maximum_filter(mask, 17))[0]):
+        mask[box] = True
+    PIL.Image.fromarray(mask).save(path := folder / f"{sample.path.stem}.png")
+    return replace(sample, mask=path)
+
+
 if __name__ == "__main__":
-    run_named(default, accurate, paper, patchcore, hard, cap, sizes)
+    run_named(default, accurate, paper, patchcore, hard, cap, sizes, boxes)
