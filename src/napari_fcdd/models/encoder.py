@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from napari_fcdd.data import lazy
 from napari_fcdd.data.geometry import Grid, Window
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.models import drafting, tiling
@@ -163,6 +164,8 @@ class Encoder(nn.Module):
         with closing(side_by_side(encode, tiles, lambda _: self.exact and len(tiles) > 3)) as done:
             for _ in done:
                 tick()
+        if lazy.is_huge(image.shape):
+            lazy.release_freed()
         return result.permute(0, 3, 1, 2)
 
     @torch.no_grad()

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from napari_fcdd.data import lazy
 from napari_fcdd.data.geometry import Grid, Window
 from napari_fcdd.data.preprocessing import Prepared
 from napari_fcdd.errors import UsageError
@@ -101,7 +100,7 @@ def _shortened(backbone: Backbone, stage: str | None) -> Backbone:
 class Fcdd(Network):
     """Images are worked through in blocks of at most `block` cells a side, to bound the memory."""
 
-    block = 380
+    block = 504
 
     def __init__(self, layout: FcddLayout, backbone: Backbone, vit: Backbone | None = None) -> None:
         """`vit` is the transformer that the layout names, with its weights."""
@@ -269,8 +268,6 @@ class Fcdd(Network):
         self, image: Prepared, window: Window, tick: Callable[[], None] = lambda: None
     ) -> Block:
         """`image` holds what `window` `needs`."""
-        if lazy.is_huge(image.shape):
-            lazy.release_freed()
         draft = self.drafts(image.shape)
         features = self.features(image, window, tick, draft=draft)
         return self.block_of(features, window, image if draft else None)
