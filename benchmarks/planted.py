@@ -87,10 +87,10 @@ def labelled():
     """The same boards, with six bites and six spurs among the training images."""
     rng, kinds = np.random.default_rng(1), ("bite", "spur")
     known = [board(rng) for _ in range(50)], [board(rng, fault) for fault in 6 * kinds]
-    models = from_pictures(known[0], "training.practice._MARKS_NEEDED", 1e-9, known[1])
+    models = from_pictures(known[0], "training.cell_head._MANY_LABELS", 1, known[1])
     good = [board(rng) for _ in range(50)]
     faults = {f"labelled board, {fault}": [board(rng, fault) for _ in range(40)] for fault in kinds}
-    compare("full reliance on synthetic defects", models, good, faults)
+    compare("less trust in few labels", models, good, faults)
 
 
 def small():

@@ -72,6 +72,9 @@ class Pools:
         sampled = self._sampled[piece.key] = _Sampled(piece)
         if (sound := _surely_sound(piece)).any():
             sampled.drawn[ORDINARY] = draw(sound * _sound_weights(piece), self._quota)
+        elif piece.hidden and (judged := piece.labels.judged.flatten()).any():
+            # Most of it is sound. Else the head could tell it by its camera's noise or its light.
+            sampled.drawn[ORDINARY] = draw(judged * _sound_weights(piece), self._quota // 4)
         if not piece.labels.defect.any():
             return
         weights, count = _defect_weights(piece), min(128, 2 * self._quota)
