@@ -16,7 +16,7 @@ from common import elpv_sides, show
 from trials import (
     RUNS,
     compare,
-    from_pictures,
+    from_good,
     run_named,
     scored_as,
     tested,
@@ -76,7 +76,7 @@ def soft(_):
             pixels = np.array(PIL.Image.open(path).resize((900, 900), PIL.Image.LANCZOS))
             yield rng.normal(pixels, 2).round().clip(0, 255).astype(np.uint8)
 
-    models = from_pictures(cells("train", 0, 50), "training.practice._SHARP_EVERY", 1)
+    models = from_good(cells("train", 0, 50), "training.practice._SHARP_EVERY", 1)
     good, bad = (list(cells("test", value, 100)) for value in (0, 1))
     compare("soft synthetic defects", models, good, {"elpv at 900 px": bad})
 

@@ -1,6 +1,6 @@
-"""Cases that no set holds, made by drawing. The default trains without masks.
+"""Cases that no set holds, made by drawing. The default trains on good images alone.
 
-usage: planted.py [colour] [nicks] [labelled] [small]
+usage: planted.py [colour] [nicks] [small]
 """
 
 import itertools
@@ -11,7 +11,7 @@ import PIL.Image
 from common import sides
 from scipy import ndimage
 from skimage import color, draw
-from trials import compare, from_pictures
+from trials import compare, from_good
 
 from napari_fcdd.data.images import read_image
 
@@ -37,7 +37,7 @@ def colour():
         lab += ndimage.gaussian_filter(spot, radius / 4)[..., None] * (0, np.cos(hue), np.sin(hue))
         return in_bytes(255 * color.lab2rgb(lab))
 
-    models = from_pictures(pictures(train / "good", 50), "training.synthetic._DISCOLOURED_SHARE", 0)
+    models = from_good(pictures(train / "good", 50), "training.synthetic._DISCOLOURED_SHARE", 0)
     good = pictures(test / "good")
     spots = {
         f"bottle, spots of {2 * r[0]} to {2 * r[1]} px": [spotted(p, r) for p in 3 * good]
@@ -72,25 +72,13 @@ def board(rng, fault=None):
 def nicks():
     """Drawn circuit boards. A bite or a spur is 8 px wide and 4 deep."""
     rng = np.random.default_rng(0)
-    models = from_pictures(
-        [board(rng) for _ in range(50)], "training.synthetic._LEAST_EDGE", np.inf
-    )
+    models = from_good([board(rng) for _ in range(50)], "training.synthetic._LEAST_EDGE", np.inf)
     good = [board(rng) for _ in range(50)]
     faults = {
         f"board, {fault}": [board(rng, fault) for _ in range(40)]
         for fault in ("bite", "spur", "pad missing")
     }
     compare("synthetic nicks", models, good, faults)
-
-
-def labelled():
-    """The same boards, with six bites and six spurs among the training images."""
-    rng, kinds = np.random.default_rng(1), ("bite", "spur")
-    known = [board(rng) for _ in range(50)], [board(rng, fault) for fault in 6 * kinds]
-    models = from_pictures(known[0], "training.cell_head._MANY_LABELS", 1, known[1])
-    good = [board(rng) for _ in range(50)]
-    faults = {f"labelled board, {fault}": [board(rng, fault) for _ in range(40)] for fault in kinds}
-    compare("less trust in few labels", models, good, faults)
 
 
 def small():
@@ -107,12 +95,12 @@ def small():
             field = ground + np.pad(np.outer(fade, fade) * (part - ground), margins)
             yield in_bytes(rng.normal(field, 1.5))
 
-    models = from_pictures(on_fields(train / "ok_front", 40), "training.practice._CANDIDATES", 1)
+    models = from_good(on_fields(train / "ok_front", 40), "training.practice._CANDIDATES", 1)
     good, bad = (list(on_fields(test / name, 60)) for name in ("ok_front", "def_front"))
     compare("crops that seek the part", models, good, {"small castings": bad})
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (colour, nicks, labelled, small)}
+    parts = {part.__name__: part for part in (colour, nicks, small)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -68,13 +68,11 @@ def with_and_without(data, limit, off=0):
         return {"with": model, "without": nf.train(data)}
 
 
-def from_pictures(good, limit, off, defective=()):
+def from_good(pictures, limit, off):
     with tempfile.TemporaryDirectory() as folder:
-        for label, pictures in {"good": good, "bad": defective}.items():
-            for n, pixels in enumerate(pictures):
-                Path(folder, label).mkdir(exist_ok=True)
-                tifffile.imwrite(Path(folder, label, f"{n}.tif"), pixels)
-        return with_and_without(folder, limit, off)
+        for n, pixels in enumerate(pictures):
+            tifffile.imwrite(Path(folder, f"{n}.tif"), pixels)
+        return with_and_without({"good": folder}, limit, off)
 
 
 def compare(measure, models, good, defective):

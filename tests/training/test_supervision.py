@@ -9,8 +9,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from skimage import draw
+from support import SHAPE, save, train_briefly
 
 from napari_fcdd.data.geometry import Geometry, Grid
+from napari_fcdd.demo import fibres
 from napari_fcdd.training.cell_head import _losses
 from napari_fcdd.training.pieces import Labels, Piece
 from napari_fcdd.training.pools import MARKED, are_boxes
@@ -49,6 +51,19 @@ def test_the_member_that_is_blind_to_an_image_chooses_its_defect():
     learners = torch.tensor([[True, True, False, True]])
     losses = _losses(MARKED, -(1 - chances).log(), learners)
     assert losses[0].tolist() == pytest.approx([math.log(n) for n in (2, 5, 10, 4)])
+
+
+def test_a_noisier_camera_for_the_defective_photos_does_not_make_noise_a_defect(tmp_path):
+    def noisy(seed, defects):
+        grainy = np.random.default_rng(seed).normal(fibres(seed, defects, SHAPE)[0], 12)
+        return grainy.clip(0, 255).astype(np.uint8)
+
+    for seed in range(12):
+        save(tmp_path / f"good/{seed}.png", fibres(seed, 0, SHAPE)[0])
+        save(tmp_path / f"bad/{seed}.png", noisy(100 + seed, 1))
+    model = train_briefly(tmp_path)
+    verdicts = [model.predict(noisy(seed, n)).verdict for n in (0, 1) for seed in range(200, 206)]
+    assert verdicts == 6 * ["good"] + 6 * ["defect"]
 
 
 @pytest.mark.parametrize(

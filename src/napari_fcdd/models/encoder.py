@@ -41,10 +41,17 @@ class Encoder(nn.Module):
     blend = 8  # cells on each side of a join, over which inexact tiles fade into each other
     blended_halo = 96  # pixels
 
-    def __init__(self, backbone: Backbone, stages: Sequence[str], reduction: int = 1) -> None:
+    def __init__(
+        self,
+        backbone: Backbone,
+        stages: Sequence[str],
+        reduction: int = 1,
+        *,
+        integers: bool = True,
+    ) -> None:
         super().__init__()
         self.trunk = Trunk(backbone, stages, fold=True)
-        self.reduction = reduction
+        self.reduction, self._integers = reduction, integers
         fields = {name: layer.field for name, layer in self.trunk.outputs.items()}
         self._reference = min(fields, key=lambda name: abs(math.log2(fields[name].stride / CELL)))
         own = fields[self._reference]
@@ -65,7 +72,7 @@ class Encoder(nn.Module):
 
     @cached_property
     def fits_bytes(self) -> bool:
-        return drafting.suits(self.trunk)
+        return self._integers and drafting.suits(self.trunk)
 
     def draft_type(self) -> str | None:
         """The fastest number type for a draft, if any is faster than float32."""

@@ -111,13 +111,13 @@ class Fcdd(Network):
             vit = vit or transformer.build(*layout.transformer)
             self.context = transformer.TransformerEncoder(vit, layout.context, layout.reduction)
         elif layout.context:
-            self.context = Encoder(backbone, layout.context, layout.reduction)
+            # The rounding of integers would count as novelty.
+            self.context = Encoder(backbone, layout.context, layout.reduction, integers=False)
             if layout.repeats_edges:
                 self.context.trunk.repeat_edges()
         self.surround, self.repeats_edges = layout.surround, layout.repeats_edges
         self.head: CellHead | PaperHead
         if self.context:
-            self.context.fits_bytes = False  # their rounding would count as novelty
             means = self.detail.channels if layout.surround else 0
             self.head = CellHead(self.detail.channels, self.context.channels + means)
             self.grid = self.detail.grid
