@@ -70,18 +70,18 @@ def test_sizes_come_from_the_file_or_are_typed(ui, fcdd_file, defective, tmp_pat
 
 def test_a_large_images_map_fills_in_from_the_visible_area(ui, fcdd_file, tmp_path, monkeypatch):
     monkeypatch.setattr(picture, "_LONGEST_PLAIN", 2000)
-    photo, mask = fibres(9, 1, (120, 6400))
+    photo, mask = fibres(9, 1, (120, 8160))
     tifffile.imwrite(tmp_path / "strip.tif", photo)
     ui.load(fcdd_file)
     page, parts = ui.steps.inspect, []
     page.open_file(tmp_path / "strip.tif")
     ui.wait()
-    ui.workspace.overlays.zoom_to(ui.workspace.overlays.selected_source(), (0, 6300, 50, 6400))
+    ui.workspace.overlays.zoom_to(ui.workspace.overlays.selected_source(), (0, 8060, 50, 8160))
     ui.workspace.runner.progressed.connect(
         lambda step: step.partial and parts.append(step.partial[2])
     )
     ui.press(page.inspect)
-    assert [columns.start for _, columns in parts] == [533, 266, 0]
+    assert [columns.start for _, columns in parts] == [680, 340, 0]
     heat = ui.layer("heat map")
     assert heat.multiscale and ui.layer("strip.tif").multiscale
     assert [level.max() for level in heat.data] == [np.float32(page.result.score)] * 2
