@@ -5,6 +5,9 @@ import napari
 import numpy as np
 import pytest
 import tifffile
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtGui import QWindow
+from qtpy.QtWidgets import QApplication, QWidget
 from support import SHAPE, distance_to, read_rows
 
 from napari_fcdd.demo import fibres
@@ -137,3 +140,23 @@ def test_channels_in_front_are_one_colour_image_to_a_colour_model(ui):
         second.image(colour=True).pixels, np.moveaxis(layer.data[1], 0, 2)
     )
     assert (first.index, len(Source.planes(layer, colour=False))) == ((0, 0), 6)
+
+
+def test_the_first_result_opens_no_window_of_its_own(ui, fcdd_file, defective):
+    shown = []
+
+    class Watcher(QObject):
+        def eventFilter(self, target, event):
+            if event.type() == QEvent.Type.Show and isinstance(target, QWindow):
+                shown.append(target.objectName())
+            return False
+
+    ui.viewer.add_image(defective[0])
+    QApplication.instance().installEventFilter(watcher := Watcher())
+    ui.load(fcdd_file)
+    QApplication.instance().removeEventFilter(watcher)
+    assert len(ui.layer("defect outlines").data) and not shown
+    assert not any(
+        widget.testAttribute(Qt.WidgetAttribute.WA_DontShowOnScreen)
+        for widget in ui.steps.window().findChildren(QWidget)
+    )

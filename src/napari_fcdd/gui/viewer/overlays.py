@@ -1,14 +1,14 @@
 """The layers that the dock adds. They are known by identity, so renaming one does no harm."""
 
 from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from napari.layers import Image as ImageLayer
-from napari.layers import Layer
+from napari.layers import Layer, Vectors
 from napari.viewer import Viewer
 from qtpy.QtCore import QTimer
 
@@ -17,6 +17,7 @@ from napari_fcdd.data.images import read_image
 from napari_fcdd.errors import UsageError
 from napari_fcdd.gui.viewer.layers import Pair
 from napari_fcdd.gui.viewer.source import Source
+from napari_fcdd.gui.viewer.stray_windows import kept_off_screen
 
 _TRANSFORMS = ("scale", "rotate", "shear", "translate", "affine", "units")
 
@@ -99,7 +100,8 @@ class Overlays:
         # Else napari selects the new layer, and rebuilds its controls to go there and back.
         layers._activate_on_insert = False
         try:
-            layers.insert(len(layers) if at is None else at, layer)
+            with kept_off_screen() if isinstance(layer, Vectors) else nullcontext():
+                layers.insert(len(layers) if at is None else at, layer)
         finally:
             layers._activate_on_insert = True
 
