@@ -19,13 +19,21 @@ class NaparisShare(ExitStack):
         from napari._vispy.canvas import VispyCanvas
         from napari.components import LayerList
         from vispy.app import use_app
+        from vispy.gloo import gl
 
         super().__init__()
         self.seconds, self._depth = 0, 0
+        canvas = use_app().backend_module.CanvasBackend
+        # OpenGL returns before it has drawn, and the rest would be charged to whatever comes next.
+        self.enter_context(
+            mock.patch.object(
+                canvas, "paintGL", lambda own, paint=canvas.paintGL: (paint(own), gl.glFinish())[1]
+            )
+        )
         for owner, names in {
             LayerList: ("insert", "move", "remove"),
             VispyCanvas: ("_update_scenegraph",),
-            use_app().backend_module.CanvasBackend: ("paintGL",),
+            canvas: ("paintGL",),
         }.items():
             for name in names:
                 self.enter_context(
