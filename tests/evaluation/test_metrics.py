@@ -168,14 +168,20 @@ def test_scores_that_run_high_lower_the_threshold_but_never_risk_more_false_reje
 
 @pytest.mark.parametrize(
     ("shift", "expected"),
-    [(-20, -20 + 9.8), (-8.5, 1), (0, 9)],
-    ids=["calm: above 98%", "between: a likely defect", "restless: above 90%"],
+    [(-20, -20 + 9.8 - 0.75), (-8.03, 1), (0, 9)],
+    ids=["calm: above 98%, less the excess", "between: a likely defect", "restless: above 90%"],
 )
 def test_without_defects_one_nets_highest_scores_do_not_set_the_threshold(shift, expected):
     good = np.logaddexp(0, shift + np.arange(1, 100) / 10).tolist()
     chosen = choose_threshold(Calibration(good=good, excess=0.75), "balanced")
     assert chosen.rule == "balanced"
     assert np.log(np.expm1(chosen.value)) == pytest.approx(expected, abs=1e-4)
+
+
+def test_good_scores_that_lie_close_together_are_not_rejected_for_the_excess():
+    good = np.logaddexp(0, -5 + np.arange(1, 100) / 1000)
+    value = choose_threshold(Calibration(good=good.tolist(), excess=0.75), "balanced").value
+    assert sum(good > value) == 9
 
 
 @given(scores, st.floats(0, 60))

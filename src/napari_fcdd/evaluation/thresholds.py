@@ -35,12 +35,13 @@ def choose_threshold(calibration: Calibration, rule: Rule, rate: float = 2) -> T
         kind = "defective" if good.size else "good"
         raise UsageError(f"The rule '{rule}' needs scores of {kind} images, and there are none.")
     log_odds = evidence(good)
-    if rule == "false-rejects" or (rule == "balanced" and bad.size < _FEWEST_DEFECTS):
-        # The excess is only an estimate, so it stays as a margin.
-        value = _score(_bound(log_odds, rate / 100))
-        if rule == "balanced":
-            value = _capped(value, _usual(log_odds, _LENIENCE * rate / 100), calibration)
-        return Threshold(value=value, rule=rule, rate=rate)
+    if rule == "false-rejects":  # the excess is only an estimate, so it stays as a margin
+        return Threshold(value=_score(_bound(log_odds, rate / 100)), rule=rule, rate=rate)
+    if rule == "balanced" and bad.size < _FEWEST_DEFECTS:
+        bound, usual = _bound(log_odds, rate / 100), _usual(log_odds, _LENIENCE * rate / 100)
+        # Where good scores lie close together, the whole excess would reject most of them.
+        value = _score(min(bound, max(bound - calibration.excess, usual)))
+        return Threshold(value=_capped(value, usual, calibration), rule=rule, rate=rate)
     if rule == "misses":
         value = _score(-_bound(-evidence(bad)[::-1], rate / 100) - calibration.excess)
         return Threshold(value=value, rule=rule, rate=rate)
