@@ -16,7 +16,7 @@ from napari_fcdd.demo import fibres
 from napari_fcdd.training.cell_head import _losses
 from napari_fcdd.training.pieces import Labels, Piece
 from napari_fcdd.training.pools import MARKED, are_boxes
-from napari_fcdd.training.practice import reliance
+from napari_fcdd.training.reliance import reliance
 
 SIDE = 256
 corners, lengths = st.integers(0, 120), st.integers(32, 130)
@@ -68,9 +68,18 @@ def test_a_noisier_camera_for_the_defective_photos_does_not_make_noise_a_defect(
 
 @pytest.mark.parametrize(
     ("marked", "labelled", "expected"),
-    [(0, 0, 1), (5, 0, 1), (0, 25, 1), (10, 0, 0.5), (5, 25, 0.5), (0, 400, 0.2)],
+    [
+        (0, 0, (1, 0.25)),
+        (5, 0, (1, 0.25)),
+        (0, 25, (1, 0.625)),
+        (10, 0, (0.5, 0.25)),
+        (5, 25, (0.5, 0.625)),
+        (0, 400, (0.2, 1)),
+    ],
 )
-def test_synthetic_defects_give_way_to_real_ones(marked, labelled, expected):
+def test_synthetic_defects_give_way_to_real_ones_and_labels_count_more_when_many(
+    marked, labelled, expected
+):
     def blocks(number, cover):
         labels = Labels.of(torch.full((2, 2), cover), torch.zeros(2, 2, dtype=torch.bool))
         item = SimpleNamespace(fingerprint=number)

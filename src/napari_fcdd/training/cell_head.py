@@ -17,7 +17,7 @@ from napari_fcdd.recipe import Recipe
 from napari_fcdd.training.losses import defect_loss, order_loss
 from napari_fcdd.training.pieces import Piece
 from napari_fcdd.training.pools import EDGE, SUSPECT, SYNTHETIC, Kind, Pools, draw
-from napari_fcdd.training.practice import reliance
+from napari_fcdd.training.reliance import reliance
 
 _STEPS_PER_EPOCH = 25
 _ROUNDS = (0.3, 0.3, 0.4)  # shares of the steps; the cells are mined anew before each
@@ -26,7 +26,6 @@ _MOST_GROWTH = 1.25  # of the good pieces, before the description of good materi
 _FITTED_CELLS = 60_000
 _NOISE = 0.35  # added to the standardised features
 _CONTEXT_DROPOUT = 0.2
-_MANY_LABELS, _LEAST_TRUST = 40, 0.25
 
 
 class CellTrainer:
@@ -167,9 +166,8 @@ class CellTrainer:
             return self._head.on_described(features, features.context, member)[0].cpu()
 
     def _descend(self, steps: range, total: int, listener: Listener) -> None:
-        pools, shares = self._pools.stacked(), {SYNTHETIC: reliance(self._known.values())}
-        if SUSPECT in pools:  # among few images, each cell that is wrongly blamed would weigh much
-            shares[SUSPECT] = min(max(len(pools[SUSPECT][0]) / _MANY_LABELS, _LEAST_TRUST), 1)
+        pools, relied = self._pools.stacked(), reliance(self._known.values())
+        shares = {SYNTHETIC: relied.synthetic, SUSPECT: relied.labels}
         weight = self._head.weight
         sizes = [kind.drawn * rows.shape[1] for kind, (rows, _) in pools.items()]
         noise = _NOISE * torch.randn(sum(sizes) + 2048, len(weight), device=weight.device)

@@ -19,7 +19,8 @@ from napari_fcdd.training.features import FeatureStore
 from napari_fcdd.training.folds import assign_folds
 from napari_fcdd.training.paper_head import fit_paper_head
 from napari_fcdd.training.pieces import Piece, in_bands, real_pieces
-from napari_fcdd.training.practice import damaged_pieces, reliance, varied_pieces
+from napari_fcdd.training.practice import damaged_pieces, varied_pieces
+from napari_fcdd.training.reliance import reliance
 from napari_fcdd.training.survey import Outcome, Survey
 
 _PRACTICE, _MOST_PRACTICE = 96, 240  # crops
@@ -82,7 +83,7 @@ def fit_fcdd(
     head = network.head.requires_grad_()
     if isinstance(head, CellHead):
         trainer = CellTrainer(head, recipe)
-        crops = max(_PRACTICE, round(_MOST_PRACTICE * reliance(pieces)))
+        crops = max(_PRACTICE, round(_MOST_PRACTICE * reliance(pieces).synthetic))
         practice = damaged_pieces(store, pieces, crops, recipe.seed, listener)
         varied = varied_pieces(store, pieces, listener)
         trainer.fit([*in_bands(pieces), *practice, *varied], listener)

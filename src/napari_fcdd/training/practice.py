@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -32,17 +31,6 @@ _CANDIDATES = 128  # cells, of which one becomes a crop's centre
 _MOST_VARIED = 256  # images of each side
 _MIRRORS = ((1,), (0,), (0, 1))
 _DAMAGED_LIGHT, _VARIED_LIGHT = 0.2, 0.35
-_MARKS_NEEDED, _LABELS_A_MARK, _LEAST_RELIANCE = 5, 5, 0.2
-
-
-def reliance(pieces: Collection[Piece]) -> float:
-    """How much synthetic defects count: fully until a few real ones are known, and then less."""
-    marked = {
-        piece.item.fingerprint for piece in pieces if piece.item and piece.labels.defect.any()
-    }
-    labelled = {piece.unit for piece in pieces if piece.hidden}
-    known = len(marked) + len(labelled) / _LABELS_A_MARK
-    return max(_MARKS_NEEDED / max(known, _MARKS_NEEDED), _LEAST_RELIANCE)
 
 
 def damaged_pieces(
