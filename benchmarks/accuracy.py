@@ -93,7 +93,7 @@ def relit(gain, pixels):
 
 
 def cap(names):
-    """From all good images, ten or five. Without its cap, the balanced rule is false-rejects."""
+    """From all good images, ten or five. False-rejects has no cap, and keeps the excess."""
     for name, count in itertools.product(names, (None, 10, 5)):
         data, test = training_set(name, "good alone"), sides(name)[2]
         if count:
