@@ -24,12 +24,14 @@ class NaparisShare(ExitStack):
         super().__init__()
         self.seconds, self._depth = 0, 0
         canvas = use_app().backend_module.CanvasBackend
-        # OpenGL returns before it has drawn, and the rest would be charged to whatever comes next.
-        self.enter_context(
-            mock.patch.object(
-                canvas, "paintGL", lambda own, paint=canvas.paintGL: (paint(own), gl.glFinish())[1]
-            )
-        )
+        paint = canvas.paintGL
+
+        def paint_to_the_end(widget):
+            """OpenGL returns early, and the rest would be charged to whatever comes next."""
+            paint(widget)
+            gl.glFinish()
+
+        self.enter_context(mock.patch.object(canvas, "paintGL", paint_to_the_end))
         for owner, names in {
             LayerList: ("insert", "move", "remove"),
             VispyCanvas: ("_update_scenegraph",),
